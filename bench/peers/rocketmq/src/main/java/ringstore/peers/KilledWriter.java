@@ -18,6 +18,7 @@ public final class KilledWriter {
     List<String> command = new ArrayList<>();
     command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
     command.addAll(ManagementFactory.getRuntimeMXBean().getInputArguments());
+    command.add("-Duser.home=" + System.getProperty("user.home"));
     command.addAll(List.of("-cp", System.getProperty("java.class.path")));
     command.addAll(List.of(KilledWriter.class.getName(), dir.toString(), Long.toString(count)));
     command.addAll(List.of(arguments));

@@ -22,6 +22,8 @@ public final class Main {
       options.check();
       try (Scratch scratch = new Scratch(options.dir)) {
         Path dir = scratch.path();
+        // The store always opens a RocksDB, which logs under the home directory.
+        System.setProperty("user.home", dir.toString());
         Result result = switch (options.workload) {
           case append -> Append.run(options, dir);
           case tail -> Tail.run(options, dir);
