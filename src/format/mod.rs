@@ -1,0 +1,37 @@
+//! The bytes of every file in a store: RocketMQ's, and the two that ringstore adds. No I/O.
+
+pub mod checkpoint;
+pub mod compression;
+pub mod config_json;
+pub mod index;
+pub mod message;
+pub mod names;
+pub mod position;
+pub mod properties;
+pub mod queue_entry;
+pub mod record;
+pub mod state;
+pub mod tags;
+
+/// Java's `String.hashCode`, continued from `hash` over UTF-8 `text`.
+#[inline]
+pub fn java_hash(hash: i32, text: &[u8]) -> i32 {
+    let mix = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(i32::from(unit));
+    if text.is_ascii() {
+        text.iter().copied().map(u16::from).fold(hash, mix)
+    } else {
+        String::from_utf8_lossy(text).encode_utf16().fold(hash, mix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::java_hash;
+
+    #[test]
+    fn hash_runs_over_utf16_units() {
+        assert_eq!(java_hash(0, b"TagA"), 0x27A807);
+        assert_eq!(java_hash(0, b"refund") as u32, 0xC847DF78);
+        assert_eq!(java_hash(0, "\u{1F600}".as_bytes()), 0x1B0D63);
+    }
+}

@@ -1,0 +1,99 @@
+//! The ways to name a message: by log offset, by queue offset and by id.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use crate::error::Error;
+
+macro_rules! offset_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub u64);
+
+        impl From<u64> for $name {
+            fn from(offset: u64) -> Self {
+                Self(offset)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+offset_type! {
+    /// Bytes into the CommitLog. RocketMQ calls it the physical offset.
+    LogOffset
+}
+
+offset_type! {
+    /// Messages into one queue.
+    QueueOffset
+}
+
+/// RocketMQ's offset message id. As text it is 32 hex digits, or 56 with an IPv6 host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MessageId {
+    /// The address of the broker that stored the message.
+    pub host: SocketAddr,
+    /// Where the record starts.
+    pub log_offset: LogOffset,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.ip() {
+            IpAddr::V4(ip) => write!(formatter, "{:08X}", ip.to_bits())?,
+            IpAddr::V6(ip) => write!(formatter, "{:032X}", ip.to_bits())?,
+        }
+        write!(formatter, "{:08X}{:016X}", self.host.port(), self.log_offset.0)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let digits = text.trim();
+        let parse = || {
+            if !matches!(digits.len(), 32 | 56) || !digits.bytes().all(|b| b.is_ascii_hexdigit()) {
+                return None;
+            }
+            let (ip, rest) = digits.split_at(digits.len() - 24);
+            let ip = match ip.len() {
+                8 => IpAddr::from(u32::from_str_radix(ip, 16).ok()?.to_be_bytes()),
+                _ => IpAddr::from(u128::from_str_radix(ip, 16).ok()?.to_be_bytes()),
+            };
+            let port = u16::from_str_radix(&rest[..8], 16).ok()?;
+            let log_offset = LogOffset(u64::from_str_radix(&rest[8..], 16).ok()?);
+            Some(Self { host: SocketAddr::new(ip, port), log_offset })
+        };
+        parse().ok_or_else(|| {
+            Error::InvalidArgument(format!(
+                "{text:?} is not a message id: expected 32 or 56 hex digits (host, port, offset)"
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_match_rocketmq_and_parse_back() {
+        let id = MessageId { host: "10.0.0.2:10911".parse().unwrap(), log_offset: LogOffset(0) };
+        assert_eq!(id.to_string(), "0A00000200002A9F0000000000000000");
+        let six = MessageId { host: "[::1]:1".parse().unwrap(), log_offset: LogOffset(77) };
+        for id in [id, six] {
+            assert_eq!(id.to_string().to_lowercase().parse::<MessageId>().unwrap(), id);
+        }
+        assert!("0A00".parse::<MessageId>().is_err());
+    }
+}

@@ -1,0 +1,132 @@
+//! A record's properties: `name 0x01 value 0x02`, repeated, with no escaping.
+
+pub const NAME_END: u8 = 1;
+pub const PAIR_END: u8 = 2;
+pub const BYTES_MAX: usize = i16::MAX as usize;
+
+pub const TAGS: &str = "TAGS";
+pub const KEYS: &str = "KEYS";
+pub const UNIQ_KEY: &str = "UNIQ_KEY";
+pub const DELAY: &str = "DELAY";
+pub const RECORD_CRC: &str = "__CRC32#";
+/// On a rollback record, which RocketMQ ignores: the record's topic was deleted here.
+pub const DELETE_TOPIC: &str = "RINGSTORE_DELETE_TOPIC";
+
+/// The length of the whole-record CRC property, which ends a record.
+pub const CRC_BYTES: usize = 20;
+
+/// Why an application may not set `name`, if it may not.
+pub fn reserved(name: &str) -> Option<&'static str> {
+    match name {
+        TAGS => Some("it is reserved; set the message's tag instead"),
+        KEYS => Some("it is reserved; set the message's keys instead"),
+        RECORD_CRC | DELETE_TOPIC => Some("it is reserved for the store"),
+        "INNER_NUM" | "INNER_BASE" | "INNER_MULTI_DISPATCH" | "INNER_MULTI_QUEUE_OFFSET" => {
+            Some("it is reserved for RocketMQ's batch and light queues")
+        }
+        _ => None,
+    }
+}
+
+/// The pairs in stored order. As in Java, a piece without a name or a value is dropped.
+#[inline]
+pub fn pairs(properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut rest = properties;
+    let pieces = std::iter::from_fn(move || {
+        let end = (!rest.is_empty()).then(|| memchr::memchr(PAIR_END, rest))?;
+        let piece = &rest[..end.unwrap_or(rest.len())];
+        rest = rest.get(piece.len() + 1..).unwrap_or_default();
+        Some(piece)
+    });
+    pieces.filter_map(|piece| {
+        let (name, value) = piece.split_at(piece.iter().position(|&byte| byte == NAME_END)?);
+        (!name.is_empty() && value.len() > 1).then(|| (name, &value[1..]))
+    })
+}
+
+/// The value of `name`. Of duplicates the last wins.
+pub fn get<'a>(properties: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    pairs(properties).filter(|pair| pair.0 == name.as_bytes()).last().map(|pair| pair.1)
+}
+
+/// The properties that queues and the index are built from. An absent one is empty.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Routing<'a> {
+    pub tag: &'a [u8],
+    keys: &'a [u8],
+    unique_key: &'a [u8],
+}
+
+impl<'a> Routing<'a> {
+    #[inline]
+    pub fn of(properties: &'a [u8]) -> Self {
+        let mut routing = Self::default();
+        for (name, value) in pairs(properties) {
+            if name == TAGS.as_bytes() {
+                routing.tag = value;
+            } else if name == KEYS.as_bytes() {
+                routing.keys = value;
+            } else if name == UNIQ_KEY.as_bytes() {
+                routing.unique_key = value;
+            }
+        }
+        routing
+    }
+
+    #[inline]
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.keys.split(|&byte| byte == b' ').filter(|key| !key.is_empty())
+    }
+
+    /// Everything that the index lists the record under, in RocketMQ's order.
+    #[inline]
+    pub fn indexed(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        Some(self.unique_key).filter(|key| !key.is_empty()).into_iter().chain(self.keys())
+    }
+}
+
+/// The CRC property for `crc`: ten decimal digits, least significant first.
+#[inline]
+pub fn crc_property(crc: u32) -> [u8; CRC_BYTES] {
+    let mut property = *b"__CRC32#\x010000000000\x02";
+    // Two independent halves keep the chain of divisions short.
+    let (mut low, mut high) = (crc % 100_000, crc / 100_000);
+    for place in 9..14 {
+        property[place] += (low % 10) as u8;
+        property[place + 5] += (high % 10) as u8;
+        (low, high) = (low / 10, high / 10);
+    }
+    property
+}
+
+/// `properties` without a whole CRC property at the end, which dispatch need not parse.
+#[inline]
+pub fn without_crc(properties: &[u8]) -> &[u8] {
+    match properties.split_last_chunk::<CRC_BYTES>() {
+        Some((rest @ ([] | [.., PAIR_END]), crc))
+            if crc.starts_with(b"__CRC32#\x01") && crc[9..19].iter().all(u8::is_ascii_digit) =>
+        {
+            rest
+        }
+        _ => properties,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parsing_follows_java() {
+        let stored = b"a\x011\x02\x02junk\x02\x01x\x02b\x01\x02a\x012\x013\x02KEYS\x01 k1  k2";
+        assert_eq!(get(stored, "a"), Some(&b"2\x013"[..]));
+        assert_eq!(get(stored, "b"), None);
+        assert_eq!(Routing::of(stored).keys().collect::<Vec<_>>(), [b"k1", b"k2"]);
+    }
+
+    #[test]
+    fn crc_digits_run_backwards() {
+        assert_eq!(&crc_property(1234), b"__CRC32#\x014321000000\x02");
+        assert_eq!(&crc_property(2147483647), b"__CRC32#\x017463847412\x02");
+    }
+}

@@ -1,0 +1,471 @@
+//! One CommitLog record, and the blank marker that ends a segment.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
+
+use bytes::BufMut;
+
+use super::compression::Codec;
+use super::message::Message;
+use super::names;
+use super::properties::{self, CRC_BYTES, Routing};
+
+const MAGIC_V1: u32 = 0xDAA3_20A7;
+/// As V1, with a 16-bit topic length.
+const MAGIC_V2: u32 = 0xDAA3_20AB;
+const MAGIC_BLANK: u32 = 0xCBD4_3194;
+/// What both record magics start with.
+pub const MAGIC_PREFIX: [u8; 3] = [0xDA, 0xA3, 0x20];
+
+/// Size and magic, which is all of a blank marker. A record leaves room for one.
+pub const PREFIX_BYTES: usize = 8;
+/// A V1 record with IPv4 hosts and no body, topic or properties.
+pub const FIXED_BYTES: usize = 91;
+/// The header up to the end of the stored log offset.
+pub const POSITION_BYTES: usize = 36;
+const IPV6_EXTRA_BYTES: usize = 12;
+
+const BODY_CRC_AT: usize = 8;
+const QUEUE_AT: usize = 12;
+const FLAG_AT: usize = 16;
+const QUEUE_OFFSET_AT: usize = 20;
+const LOG_OFFSET_AT: usize = 28;
+const SYS_FLAG_AT: usize = 36;
+const BORN_MS_AT: usize = 40;
+const BORN_HOST_AT: usize = 48;
+
+const BORN_HOST_V6: u32 = 0x10;
+const STORE_HOST_V6: u32 = 0x20;
+const TRANSACTION_BITS: u32 = 0xC;
+
+/// RocketMQ's transaction type of a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transaction {
+    /// An ordinary message.
+    #[default]
+    None = 0x0,
+    /// Indexed by key, but in no queue.
+    Prepared = 0x4,
+    /// Queued and indexed like an ordinary message.
+    Commit = 0x8,
+    /// Neither queued nor indexed.
+    Rollback = 0xC,
+}
+
+impl Transaction {
+    pub(crate) fn is_queued(self) -> bool {
+        matches!(self, Self::None | Self::Commit)
+    }
+}
+
+/// Why some bytes are not a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("zeros where a record should start")]
+    Zeros,
+    #[error("unknown record magic {0:#010x}")]
+    Magic(u32),
+    #[error("a record size of {0} does not fit here")]
+    Size(u32),
+    #[error("the record's lengths do not add up to its size")]
+    Lengths,
+    #[error("the record claims to be at log offset {0}")]
+    Position(u64),
+    #[error("the record's topic, queue or queue offset is illegal")]
+    Address,
+    #[error("the body fails its CRC")]
+    BodyCrc,
+    #[error("the record fails its CRC")]
+    RecordCrc,
+    #[error("the segment is missing or short")]
+    Missing,
+}
+
+/// Which checksum vouches for a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// None: it comes from memory that this process encoded.
+    Trusted,
+    /// The body's. RocketMQ's records have no other, or a stale one.
+    Body,
+    /// The whole record's, which must be present.
+    Whole,
+}
+
+/// What the first [`PREFIX_BYTES`] at a record boundary announce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefix {
+    Record { size: usize },
+    EndOfSegment,
+}
+
+impl Prefix {
+    /// Reads a prefix that has `left` bytes of its segment from its own start on.
+    #[inline]
+    pub fn parse(bytes: &[u8], left: u64) -> Result<Self, Flaw> {
+        let (size, magic) = u32_at(bytes, 0).zip(u32_at(bytes, 4)).ok_or(Flaw::Lengths)?;
+        let fits = size as usize >= FIXED_BYTES && u64::from(size) + PREFIX_BYTES as u64 <= left;
+        match magic {
+            MAGIC_V1 | MAGIC_V2 if fits => Ok(Self::Record { size: size as usize }),
+            MAGIC_BLANK if u64::from(size) == left => Ok(Self::EndOfSegment),
+            MAGIC_V1 | MAGIC_V2 | MAGIC_BLANK => Err(Flaw::Size(size)),
+            0 if size == 0 => Err(Flaw::Zeros),
+            _ => Err(Flaw::Magic(magic)),
+        }
+    }
+}
+
+/// Whether `header` holds `log_offset` as its own position.
+pub fn claims_position(header: &[u8], log_offset: u64) -> bool {
+    u64_at(header, LOG_OFFSET_AT) == Some(log_offset)
+}
+
+/// Where the variable parts of a checked record lie.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    stored_ms_at: u8,
+    body_at: u8,
+    topic_len: u8,
+    body_len: u32,
+    topic_at: u32,
+}
+
+/// A record whose lengths and position were checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub bytes: &'a [u8],
+    pub layout: Layout,
+}
+
+impl<'a> Record<'a> {
+    /// Checks that `bytes` are exactly one record, written at `log_offset`.
+    #[inline]
+    pub fn parse(bytes: &'a [u8], log_offset: u64, check: Check) -> Result<Self, Flaw> {
+        if Prefix::parse(bytes, u64::MAX)? != (Prefix::Record { size: bytes.len() }) {
+            return Err(Flaw::Lengths);
+        }
+        let record = Self { bytes, layout: Self::measure(bytes).ok_or(Flaw::Lengths)? };
+        if record.log_offset() != log_offset {
+            return Err(Flaw::Position(record.log_offset()));
+        }
+        let (covered, stored_crc) = bytes.split_at(bytes.len() - CRC_BYTES);
+        match check {
+            Check::Trusted => return Ok(record),
+            Check::Body if crc(record.body()) != record.u32(BODY_CRC_AT) => Err(Flaw::BodyCrc),
+            Check::Whole if stored_crc != properties::crc_property(crc(covered)) => {
+                Err(Flaw::RecordCrc)
+            }
+            _ => Ok(()),
+        }?;
+        // A queue's byte positions are signed 64-bit numbers, 20 to a message.
+        let addressable = record.queue().cast_signed() >= 0 && record.queue_offset() < 1 << 58;
+        if !addressable || !names::is_safe_topic(record.topic()) {
+            return Err(Flaw::Address);
+        }
+        Ok(record)
+    }
+
+    #[inline]
+    fn measure(bytes: &[u8]) -> Option<Layout> {
+        let sys_flag = u32_at(bytes, SYS_FLAG_AT)?;
+        let host_bytes = |bit: u32| if sys_flag & bit == 0 { 8 } else { 8 + IPV6_EXTRA_BYTES };
+        let stored_ms_at = BORN_HOST_AT + host_bytes(BORN_HOST_V6);
+        let body_at = stored_ms_at + 8 + host_bytes(STORE_HOST_V6) + 16;
+        let body_len = u32_at(bytes, body_at - 4)?;
+        let body_end = body_at.checked_add(body_len as usize)?;
+        let (topic_at, topic_len) = match (u32_at(bytes, 4)?, bytes.get(body_end..)?) {
+            (MAGIC_V1, &[len, ..]) => (body_end + 1, len),
+            (MAGIC_V2, &[0, len, ..]) => (body_end + 2, len),
+            _ => return None,
+        };
+        let rest = bytes.get(topic_at + usize::from(topic_len)..)?;
+        let (properties_len, properties) = rest.split_first_chunk()?;
+        (usize::from(u16::from_be_bytes(*properties_len)) == properties.len()).then_some(Layout {
+            stored_ms_at: stored_ms_at as u8,
+            body_at: body_at as u8,
+            topic_len,
+            body_len,
+            topic_at: topic_at as u32,
+        })
+    }
+
+    #[inline]
+    fn u32(&self, at: usize) -> u32 {
+        u32_at(self.bytes, at).expect("inside the measured header")
+    }
+
+    #[inline]
+    fn u64(&self, at: usize) -> u64 {
+        u64_at(self.bytes, at).expect("inside the measured header")
+    }
+
+    fn host(&self, at: usize, v6_bit: u32) -> SocketAddr {
+        if self.sys_flag() & v6_bit == 0 {
+            SocketAddr::new(self.u32(at).to_be_bytes().into(), self.u32(at + 4) as u16)
+        } else {
+            let ip = u128::from(self.u64(at)) << 64 | u128::from(self.u64(at + 8));
+            SocketAddr::new(ip.to_be_bytes().into(), self.u32(at + 16) as u16)
+        }
+    }
+
+    #[inline]
+    pub fn queue(&self) -> u32 {
+        self.u32(QUEUE_AT)
+    }
+
+    pub fn flag(&self) -> i32 {
+        self.u32(FLAG_AT).cast_signed()
+    }
+
+    #[inline]
+    pub fn queue_offset(&self) -> u64 {
+        self.u64(QUEUE_OFFSET_AT)
+    }
+
+    #[inline]
+    pub fn log_offset(&self) -> u64 {
+        self.u64(LOG_OFFSET_AT)
+    }
+
+    /// The log offset just past this record.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.log_offset() + self.bytes.len() as u64
+    }
+
+    #[inline]
+    pub fn sys_flag(&self) -> u32 {
+        self.u32(SYS_FLAG_AT)
+    }
+
+    #[inline]
+    pub fn transaction(&self) -> Transaction {
+        match self.sys_flag() & TRANSACTION_BITS {
+            0x0 => Transaction::None,
+            0x4 => Transaction::Prepared,
+            0x8 => Transaction::Commit,
+            _ => Transaction::Rollback,
+        }
+    }
+
+    pub fn born_ms(&self) -> i64 {
+        self.u64(BORN_MS_AT).cast_signed()
+    }
+
+    pub fn born_host(&self) -> SocketAddr {
+        self.host(BORN_HOST_AT, BORN_HOST_V6)
+    }
+
+    #[inline]
+    pub fn stored_ms(&self) -> i64 {
+        self.u64(self.layout.stored_ms_at.into()).cast_signed()
+    }
+
+    pub fn store_host(&self) -> SocketAddr {
+        self.host(usize::from(self.layout.stored_ms_at) + 8, STORE_HOST_V6)
+    }
+
+    pub fn reconsume_times(&self) -> i32 {
+        self.u32(usize::from(self.layout.body_at) - 16).cast_signed()
+    }
+
+    /// The body as stored, so perhaps compressed.
+    #[inline]
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[self.layout.body_at.into()..][..self.layout.body_len as usize]
+    }
+
+    #[inline]
+    pub fn topic(&self) -> &'a [u8] {
+        &self.bytes[self.layout.topic_at as usize..][..self.layout.topic_len.into()]
+    }
+
+    #[inline]
+    pub fn properties(&self) -> &'a [u8] {
+        &self.bytes[self.layout.topic_at as usize + usize::from(self.layout.topic_len) + 2..]
+    }
+
+    #[inline]
+    pub fn routing(&self) -> Routing<'a> {
+        Routing::of(properties::without_crc(self.properties()))
+    }
+
+    /// Whether this is the marker of a topic's deletion.
+    #[inline]
+    pub fn deletes_topic(&self) -> bool {
+        self.transaction() == Transaction::Rollback
+            && properties::get(self.properties(), properties::DELETE_TOPIC).is_some()
+    }
+}
+
+/// Where and when the log placed a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    pub log_offset: u64,
+    pub queue_offset: u64,
+    pub stored_ms: i64,
+    pub size: u32,
+}
+
+impl Placement {
+    pub fn end(&self) -> u64 {
+        self.log_offset + u64::from(self.size)
+    }
+}
+
+/// The size of the record that [`encode`] makes.
+#[inline]
+pub fn encoded_size(message: &Message<'_>, store_host: &SocketAddr) -> usize {
+    let ipv6_hosts = usize::from(message.born_host.is_ipv6()) + usize::from(store_host.is_ipv6());
+    FIXED_BYTES
+        + ipv6_hosts * IPV6_EXTRA_BYTES
+        + usize::from(needs_v2(message))
+        + message.body().len()
+        + message.topic.len()
+        + message.properties.len()
+        + CRC_BYTES
+}
+
+#[inline]
+fn needs_v2(message: &Message<'_>) -> bool {
+    message.topic.len() > i8::MAX as usize
+}
+
+/// Fills `record`, of [`encoded_size`] bytes, with a checked message and both CRCs.
+#[inline]
+pub fn encode(message: &Message<'_>, at: &Placement, store_host: &SocketAddr, record: &mut [u8]) {
+    let size = record.len();
+    let body = message.body();
+    let v6 = |host: &SocketAddr, bit: u32| if host.is_ipv6() { bit } else { 0 };
+    let sys_flag = message.transaction as u32
+        | message.codec.map_or(0, Codec::sys_flag)
+        | v6(&message.born_host, BORN_HOST_V6)
+        | v6(store_host, STORE_HOST_V6);
+
+    let (covered, crc_property) = record.split_at_mut(size - CRC_BYTES);
+    let mut out = &mut *covered;
+    out.put_u32(size as u32);
+    out.put_u32(if needs_v2(message) { MAGIC_V2 } else { MAGIC_V1 });
+    out.put_u32(crc(body));
+    out.put_u32(message.queue);
+    out.put_i32(message.flag);
+    out.put_u64(at.queue_offset);
+    out.put_u64(at.log_offset);
+    out.put_u32(sys_flag);
+    out.put_i64(message.born_ms.unwrap_or(at.stored_ms));
+    put_host(&mut out, &message.born_host);
+    out.put_i64(at.stored_ms);
+    put_host(&mut out, store_host);
+    out.put_i32(message.reconsume_times);
+    out.put_u64(0); // The prepared transaction's offset.
+    out.put_u32(body.len() as u32);
+    out.put_slice(body);
+    if needs_v2(message) {
+        out.put_u8(0);
+    }
+    out.put_u8(message.topic.len() as u8);
+    out.put_slice(message.topic.as_bytes());
+    out.put_u16((message.properties.len() + CRC_BYTES) as u16);
+    out.put_slice(&message.properties);
+    assert!(out.is_empty(), "the record has its encoded size");
+    crc_property.copy_from_slice(&properties::crc_property(crc(covered)));
+}
+
+#[inline]
+fn put_host(out: &mut &mut [u8], host: &SocketAddr) {
+    match host.ip() {
+        IpAddr::V4(ip) => out.put_u32(ip.to_bits()),
+        IpAddr::V6(ip) => out.put_u128(ip.to_bits()),
+    }
+    out.put_u32(host.port().into());
+}
+
+/// Fills the rest of a segment with the blank marker and zeros.
+pub fn encode_blank(mut rest: &mut [u8]) {
+    let left = rest.len() as u32;
+    rest.put_u32(left);
+    rest.put_u32(MAGIC_BLANK);
+    rest.fill(0);
+}
+
+/// RocketMQ's checksum: CRC-32 without its top bit.
+#[inline]
+fn crc(bytes: &[u8]) -> u32 {
+    // Choosing the CPU's instructions anew costs as much as a small record's checksum.
+    static FRESH: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
+    let mut hasher = FRESH.clone();
+    hasher.update(bytes);
+    hasher.finalize() & 0x7FFF_FFFF
+}
+
+#[inline]
+fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+    bytes.get(at..)?.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+#[inline]
+fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
+    bytes.get(at..)?.first_chunk().copied().map(u64::from_be_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded(message: &Message, at: &Placement, host: &str) -> Vec<u8> {
+        let host = host.parse().unwrap();
+        let mut bytes = vec![0; encoded_size(message, &host)];
+        encode(message, at, &host, &mut bytes);
+        bytes
+    }
+
+    fn example() -> Vec<u8> {
+        let message = Message::new("orders", 1, "hello")
+            .tag("refund")
+            .key("k1")
+            .born_ms(1_700_000_000_000)
+            .born_host("10.0.0.1:40000".parse().unwrap());
+        let at = Placement { stored_ms: 1_700_000_000_005, ..Placement::default() };
+        encoded(&message, &at, "10.0.0.2:10911")
+    }
+
+    #[test]
+    fn a_known_record_has_rocketmqs_size_and_checksums() {
+        let bytes = example();
+        assert_eq!(bytes.len(), 142);
+        assert_eq!(u32_at(&bytes, BODY_CRC_AT), Some(0x3610a686));
+        assert!(bytes.ends_with(&properties::crc_property(1_648_507_223)));
+    }
+
+    #[test]
+    fn long_topics_and_ipv6_hosts_round_trip() {
+        let topic = format!("%RETRY%{}", "g".repeat(200));
+        let born = "[2001:db8::7]:9".parse().unwrap();
+        let message =
+            Message::new(&*topic, 3, "").born_host(born).key("a").tag("é").key("b").flag(-2);
+        let at = Placement { log_offset: 99, queue_offset: 7, stored_ms: 5, size: 0 };
+        let bytes = encoded(&message.reconsume_times(4), &at, "[::1]:10911");
+        let record = Record::parse(&bytes, 99, Check::Whole).unwrap();
+        assert_eq!((record.topic(), record.queue(), record.flag()), (topic.as_bytes(), 3, -2));
+        assert_eq!((record.born_host(), record.store_host().port()), (born, 10911));
+        assert_eq!((record.stored_ms(), record.reconsume_times()), (5, 4));
+        assert_eq!(record.routing().keys().collect::<Vec<_>>(), [b"a", b"b"]);
+        assert_eq!(record.routing().tag, "é".as_bytes());
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_zeroed_suffix_is_caught() {
+        let good = example();
+        for at in 0..good.len() {
+            for bit in 0..8 {
+                let mut bytes = good.clone();
+                bytes[at] ^= 1 << bit;
+                assert!(Record::parse(&bytes, 0, Check::Whole).is_err(), "bit {bit} of {at}");
+            }
+            let mut bytes = good.clone();
+            bytes[at..].fill(0);
+            assert!(Record::parse(&bytes, 0, Check::Whole).is_err(), "zeros from {at}");
+        }
+    }
+}
