@@ -1,0 +1,231 @@
+//! The line of puts that wait for room.
+//!
+//! A put joins the line when it is called, and a reactor appends it when its turn comes, so order
+//! does not depend on how futures are polled. While anyone waits, nobody passes. The line holds only
+//! what callers are still waiting for: a dropped put leaves it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use super::append::{Appended, Stop};
+use super::log::{Log, Mark, State, Wakers};
+use crate::error::{Error, Result};
+use crate::format::message::Message;
+use crate::format::record::Placement;
+use crate::io::Claim;
+use crate::sync::MutexGuard;
+
+/// A reactor appends about this much from the line before it turns to its ring again.
+const TURN_BYTES: u64 = 1 << 20;
+
+pub type Placements = SmallVec<[Placement; 1]>;
+
+/// A place in the line.
+#[derive(Debug)]
+pub struct Ticket(u64);
+
+#[derive(Default)]
+pub(super) struct Admission {
+    tickets: u64,
+    line: BTreeMap<u64, Waiting>,
+    /// Those that have left the line, until their callers ask.
+    outcomes: HashMap<u64, Result<Placements>>,
+}
+
+struct Waiting {
+    /// `None` while the caller is still copying them. A flush has none at all.
+    messages: Option<Arc<[Message<'static>]>>,
+    /// How many of `messages` are placed.
+    done: usize,
+    placed: Placements,
+    waker: Option<Waker>,
+}
+
+impl Admission {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.line.is_empty()
+    }
+}
+
+impl Log {
+    fn join(
+        &self,
+        state: &mut State,
+        messages: Option<Arc<[Message<'static>]>>,
+        placed: Placements,
+    ) -> Ticket {
+        if state.admission.is_empty() {
+            state.counters.stalling.enter(self.now());
+        }
+        let admission = &mut state.admission;
+        admission.tickets += 1;
+        admission
+            .line
+            .insert(admission.tickets, Waiting { messages, done: 0, placed, waker: None });
+        Ticket(admission.tickets)
+    }
+
+    fn leave(&self, state: &mut State, ticket: u64) -> Option<Waiting> {
+        let waiting = state.admission.line.remove(&ticket)?;
+        if state.admission.is_empty() {
+            state.counters.stalling.leave(self.now());
+        }
+        Some(waiting)
+    }
+
+    /// Puts the messages that have no placement yet in the line, and encodes the others.
+    pub(super) fn enqueue(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        messages: &[Message<'_>],
+        placed: Placements,
+        mut claim: Option<Claim>,
+    ) -> Ticket {
+        let ticket = self.join(&mut state, None, placed.clone());
+        drop(state);
+        if let Some(claim) = &mut claim {
+            self.encode(claim, messages, &placed);
+        }
+        let rest = messages[placed.len()..].iter().map(Message::to_owned).collect();
+
+        let mut state = self.lock();
+        claim.into_iter().for_each(|claim| state.tail.publish(claim));
+        if let Some(waiting) = state.admission.line.get_mut(&ticket.0) {
+            waiting.messages = Some(rest);
+        }
+        self.settle(state);
+        ticket
+    }
+
+    /// Starts making everything durable that earlier calls brought, also what waits in the line. The
+    /// one placement that results is empty and marks where that ends. With `last`, later puts are
+    /// refused.
+    pub fn flush(&self, last: bool) -> Result<Appended> {
+        let mut state = self.lock();
+        if let Some(refusal) = &state.refusal {
+            return Err(refusal.clone());
+        }
+        if last {
+            state.refusal = Some(Error::Closed);
+        }
+        let flushed = match state.admission.is_empty() {
+            true => Appended::Placed(flush_now(&mut state)),
+            false => {
+                Appended::Waiting(self.join(&mut state, Some(Arc::new([])), Placements::new()))
+            }
+        };
+        self.settle(state);
+        Ok(flushed)
+    }
+
+    /// The placements of a put that has left the line. If it has not, `waker` is woken later.
+    pub fn poll_ticket(&self, ticket: &Ticket, waker: &Waker) -> Poll<Result<Placements>> {
+        let admission = &mut self.lock().admission;
+        match admission.line.get_mut(&ticket.0) {
+            Some(waiting) => {
+                waiting.waker = Some(waker.clone());
+                Poll::Pending
+            }
+            None => {
+                Poll::Ready(admission.outcomes.remove(&ticket.0).expect("polled to its end once"))
+            }
+        }
+    }
+
+    /// Forgets a put whose caller no longer waits.
+    pub fn cancel(&self, ticket: &Ticket) {
+        let mut state = self.lock();
+        let _dropped_after_unlock = self.leave(&mut state, ticket.0);
+        state.admission.outcomes.remove(&ticket.0);
+        self.settle(state);
+    }
+
+    /// Whether the first in line can move, if only to be refused.
+    #[inline]
+    pub(super) fn can_admit(&self, state: &State) -> bool {
+        let Some((_, waiting)) = state.admission.line.first_key_value() else { return false };
+        waiting.messages.as_ref().is_some_and(|messages| {
+            let next = messages.get(waiting.done);
+            next.is_none_or(|next| !matches!(self.obstacle_to(state, next), Some(Stop::NoRoom)))
+        })
+    }
+
+    /// Appends from the front of the line, for one turn of a reactor.
+    pub(super) fn admit(&self, wakers: &mut Wakers) {
+        let mut state = self.lock();
+        if !self.can_admit(&state) {
+            return;
+        }
+        let wall_ms = self.segments.files.disk.wall_ms();
+        let turn_end = state.tail.claimed() + TURN_BYTES;
+        let mut to_encode = Vec::new();
+        while state.tail.claimed() < turn_end && self.can_admit(&state) {
+            let (&ticket, waiting) = state.admission.line.first_key_value().expect("can admit");
+            let (messages, done) = (waiting.messages.clone().expect("can admit"), waiting.done);
+            let mut placed = Placements::new();
+            let (claim, stop) = self.reserve(&mut state, &messages[done..], wall_ms, &mut placed);
+            if messages.is_empty() {
+                placed = flush_now(&mut state);
+            }
+            let waiting = state.admission.line.get_mut(&ticket).expect("still first");
+            waiting.done += placed.len();
+            waiting.placed.extend_from_slice(&placed);
+            to_encode.extend(claim.map(|claim| (claim, messages, done, placed)));
+            match stop {
+                Some(Stop::NoRoom) => break,
+                Some(Stop::Refused(error)) => {
+                    self.conclude(&mut state, ticket, Some(error), wakers)
+                }
+                None => self.conclude(&mut state, ticket, None, wakers),
+            }
+        }
+        drop(state);
+        for (claim, messages, done, placed) in &mut to_encode {
+            self.encode(claim, &messages[*done..], placed);
+        }
+        let claims: Vec<Claim> = to_encode.into_iter().map(|work| work.0).collect();
+        let mut state = self.lock();
+        claims.into_iter().for_each(|claim| state.tail.publish(claim));
+        // The reactor that called this is about to look for writes itself.
+        state.reactor_called = true;
+        self.settle_into(state, wakers);
+    }
+
+    /// Empties the line of a log that has failed.
+    #[inline]
+    pub(super) fn refuse_waiting_puts(&self, state: &mut State, wakers: &mut Wakers) {
+        while let Some(failure) = &state.failure
+            && let Some((&ticket, _)) = state.admission.line.first_key_value()
+        {
+            let error = Error::Failed(Arc::clone(failure));
+            self.conclude(state, ticket, Some(error), wakers);
+        }
+    }
+
+    fn conclude(&self, state: &mut State, ticket: u64, error: Option<Error>, wakers: &mut Wakers) {
+        let Waiting { placed, waker, .. } = self.leave(state, ticket).expect("in the line");
+        match (waker, placed.last().filter(|last| error.is_none() && last.size > 0)) {
+            // There is nothing for the caller to do before its acknowledgement.
+            (Some(waker), Some(last)) if last.end() > self.mark(Mark::Visible) => {
+                state.add_waiter(Mark::Visible, last.end(), waker);
+            }
+            (waker, _) => wakers.extend(waker),
+        }
+        let outcome = match error {
+            None => Ok(placed),
+            Some(error) if placed.is_empty() => Err(error),
+            Some(error) => Err(Error::OutcomeUnknown(Arc::new(error))),
+        };
+        state.admission.outcomes.insert(ticket, outcome);
+    }
+}
+
+fn flush_now(state: &mut State) -> Placements {
+    state.flush_to = state.tail.claimed();
+    Placements::from_buf([Placement { log_offset: state.flush_to, ..Placement::default() }])
+}

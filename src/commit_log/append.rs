@@ -1,0 +1,222 @@
+//! Appending: reserve offsets under the lock, encode outside it, publish.
+//!
+//! The caller's own thread encodes, straight into the memory that the device reads, so producers
+//! checksum in parallel and a message is copied once.
+
+use hashbrown::HashMap;
+
+use super::admission::{Placements, Ticket};
+use super::log::{Log, State};
+use crate::error::{Error, Result};
+use crate::format::message::Message;
+use crate::format::names::{QueueKey, QueueRef};
+use crate::format::properties::{self, DELETE_TOPIC};
+use crate::format::record::{self, PREFIX_BYTES, Placement, Transaction};
+use crate::io::Claim;
+use crate::sync::MutexGuard;
+
+/// The offset that each queue's next message gets.
+pub type NextOffsets = HashMap<QueueKey, u64>;
+
+/// What to do with messages for which there is no room yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Wait,
+    Refuse,
+}
+
+/// What the appending thread does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// It waits for the acknowledgement, so it may as well commit.
+    Blocks,
+    Continues,
+}
+
+pub enum Appended {
+    /// Every message is in the tail buffer.
+    Placed(Placements),
+    /// Some wait for room.
+    Waiting(Ticket),
+}
+
+/// Why [`Log::reserve`] stopped before the last message.
+pub(super) enum Stop {
+    NoRoom,
+    Refused(Error),
+}
+
+impl Log {
+    /// Checks a message against the store's limits.
+    #[inline]
+    pub fn check_size(&self, message: &Message<'_>) -> Result<()> {
+        let too_large = |size, limit, setting| Err(Error::TooLarge { size, limit, setting });
+        let body_bytes = message.body().len() as u64;
+        if body_bytes > self.settings.max_message_bytes {
+            return too_large(body_bytes, self.settings.max_message_bytes, "maxMessageSize");
+        }
+        let (size, limit) =
+            (self.size_of(message), self.limits.segment_bytes - PREFIX_BYTES as u64);
+        if size > limit { too_large(size, limit, "mappedFileSizeCommitLog") } else { Ok(()) }
+    }
+
+    #[inline]
+    fn size_of(&self, message: &Message<'_>) -> u64 {
+        record::encoded_size(message, &self.settings.store_host) as u64
+    }
+
+    /// Appends checked messages, next to each other and after all that earlier calls brought.
+    #[inline]
+    pub fn append(
+        &self,
+        messages: &[Message<'_>],
+        when_full: WhenFull,
+        caller: Caller,
+    ) -> Result<Appended> {
+        let mut placed = Placements::with_capacity(messages.len());
+        let wall_ms = self.segments.files.disk.wall_ms();
+        let mut state = self.lock();
+        if let Some(refusal) = &state.refusal {
+            return Err(refusal.clone());
+        }
+        let (claim, stop) = match state.admission.is_empty() {
+            true => self.reserve(&mut state, messages, wall_ms, &mut placed),
+            false => (None, Some(Stop::NoRoom)),
+        };
+        match (claim, stop) {
+            (Some(mut claim), None) => {
+                drop(state);
+                self.encode(&mut claim, messages, &placed);
+                let mut state = self.lock();
+                state.tail.publish(claim);
+                match (caller, placed.last()) {
+                    (Caller::Blocks, Some(last)) => self.commit_if_idle(state, last.end()),
+                    _ => self.settle(state),
+                }
+                Ok(Appended::Placed(placed))
+            }
+            (None, None) => Ok(Appended::Placed(placed)),
+            (None, Some(Stop::Refused(error))) => Err(error),
+            (None, Some(Stop::NoRoom)) if when_full == WhenFull::Refuse => {
+                // What holds the room may be a group that is too small to be due.
+                state.flush_to = state.tail.claimed();
+                state.dispatch_to = state.flush_to;
+                self.settle(state);
+                Err(Error::Busy)
+            }
+            (claim, Some(_)) => Ok(Appended::Waiting(self.enqueue(state, messages, placed, claim))),
+        }
+    }
+
+    /// Whether `message`, appended now, would start a segment, and where it would end.
+    #[inline]
+    fn fit(&self, message: &Message<'_>, at: u64, segment_end: u64) -> (u64, u64) {
+        let size = self.size_of(message);
+        let start = if at + size + PREFIX_BYTES as u64 > segment_end { segment_end } else { at };
+        (start, start + size)
+    }
+
+    /// What keeps a record that ends at `end` out of the log, if anything does.
+    #[inline]
+    fn obstacle(&self, state: &State, end: u64, tail_limit: u64) -> Option<Stop> {
+        if state.no_checkpoint || end > state.prepared_end && state.no_segment {
+            Some(Stop::Refused(Error::DiskFull))
+        } else {
+            (state.throttled || end > state.prepared_end.min(tail_limit)).then_some(Stop::NoRoom)
+        }
+    }
+
+    #[inline]
+    fn tail_limit(&self, state: &State) -> u64 {
+        let keep = state.commit.durable().min(state.dispatched);
+        state.tail.claim_limit(keep & !(self.limits.block_bytes - 1))
+    }
+
+    /// What would stop `message` if it came next.
+    pub(super) fn obstacle_to(&self, state: &State, message: &Message<'_>) -> Option<Stop> {
+        let (_, end) = self.fit(message, state.tail.claimed(), state.segment_end);
+        self.obstacle(state, end, self.tail_limit(state))
+    }
+
+    /// Gives log and queue offsets to as many of `messages` as have room, and claims their bytes.
+    /// This is the only step of an append that producers take one at a time.
+    #[inline]
+    pub(super) fn reserve(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        messages: &[Message<'_>],
+        wall_ms: i64,
+        placed: &mut Placements,
+    ) -> (Option<Claim>, Option<Stop>) {
+        let state = &mut **state;
+        // Recovery and look-ups by time both rely on store times that never decrease.
+        state.stored_ms = state.stored_ms.max(wall_ms);
+        let tail_limit = self.tail_limit(state);
+        let mut at = state.tail.claimed();
+        let mut stop = None;
+        for message in messages {
+            let (log_offset, end) = self.fit(message, at, state.segment_end);
+            stop = self.obstacle(state, end, tail_limit);
+            if stop.is_some() {
+                break;
+            }
+            let Some(queue_offset) = self.take_queue_offset(state, message, end) else {
+                stop = Some(Stop::Refused(Error::LimitReached {
+                    what: "the number of queues".into(),
+                    limit: self.settings.max_queues,
+                    remedy: "raise maxQueues",
+                }));
+                break;
+            };
+            if log_offset == state.segment_end {
+                state.segment_end += self.limits.segment_bytes;
+                state.commit.note_boundary(log_offset);
+            }
+            state.commit.note_boundary(end);
+            state.counters.messages += 1;
+            let size = (end - log_offset) as u32;
+            placed.push(Placement { log_offset, queue_offset, stored_ms: state.stored_ms, size });
+            at = end;
+        }
+        ((at > state.tail.claimed()).then(|| state.tail.claim(at)), stop)
+    }
+
+    /// `None` if the message needs a new queue and there are too many.
+    #[inline]
+    fn take_queue_offset(&self, state: &mut State, message: &Message<'_>, end: u64) -> Option<u64> {
+        let topic = message.topic.as_bytes();
+        if !message.transaction.is_queued() {
+            let marker = message.transaction == Transaction::Rollback;
+            if marker && properties::get(&message.properties, DELETE_TOPIC).is_some() {
+                state.next_offsets.retain(|key, _| key.topic.as_bytes() != topic);
+            }
+            return Some(0);
+        }
+        let queue = QueueRef { topic, queue: message.queue };
+        if let Some(next) = state.next_offsets.get_mut(&queue) {
+            *next += 1;
+            return Some(*next - 1);
+        }
+        ((state.next_offsets.len() as u64) < self.settings.max_queues).then(|| {
+            state.next_offsets.insert(queue.to_key(), 1);
+            state.dispatch_to = end;
+            0
+        })
+    }
+
+    /// Fills `claim` with the records of the messages that have placements, and a blank marker
+    /// wherever the next one starts a segment.
+    #[inline]
+    pub(super) fn encode(&self, claim: &mut Claim, messages: &[Message<'_>], placed: &[Placement]) {
+        let mut at = claim.start();
+        for (message, placement) in messages.iter().zip(placed) {
+            if placement.log_offset > at {
+                claim.write(at, (placement.log_offset - at) as usize, record::encode_blank);
+            }
+            claim.write(placement.log_offset, placement.size as usize, |bytes| {
+                record::encode(message, placement, &self.settings.store_host, bytes);
+            });
+            at = placement.end();
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Group commit as a pure state machine: which write or sync comes next, and what is durable.
+//!
+//! Its marks keep the order `durable <= synced <= written <= submitted`. At most one write to any
+//! block is in flight, and a sync only vouches for writes that had completed when it was planned.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::{UNSYNCED_BYTES_MAX, floor};
+
+/// A group up to this size goes out as one padded copy, not as whole blocks and a partial one.
+const COPY_BYTES_MAX: u64 = 64 << 10;
+/// The durable mark moves in steps of at least this, or to the end of what is filled.
+const BOUNDARY_SPACING_BYTES: u64 = 32 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub block_bytes: u64,
+    pub segment_bytes: u64,
+    pub tail_bytes: u64,
+    pub write_bytes: u64,
+    pub zero_ahead_bytes: u64,
+    pub writes_max: usize,
+    /// Every write is durable by itself, so there are no syncs.
+    pub durable_writes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Write whole blocks straight from the tail buffer.
+    Blocks(Range<u64>),
+    /// Write a copy of `data`, padded with zeros up to `end`.
+    Padded { data: Range<u64>, end: u64 },
+    /// Sync the segment in which this range lies.
+    Sync(Range<u64>),
+}
+
+#[derive(Debug)]
+struct Write {
+    /// Where its data ends, which also names it.
+    end: u64,
+    padded: bool,
+    done: bool,
+}
+
+#[derive(Debug)]
+pub struct Commit {
+    limits: Limits,
+    submitted: u64,
+    written: u64,
+    synced: u64,
+    /// The last record boundary at or before `synced`.
+    durable: u64,
+    /// The segment has been written to up to here, if only with zeros.
+    zeroed: u64,
+    /// In log order, from the first that is not done.
+    writes: VecDeque<Write>,
+    syncing: bool,
+    /// The whole blocks of a group are out, and its partial block is to follow at once.
+    closing: bool,
+    /// Some of the record boundaries after `durable`, in order.
+    boundaries: VecDeque<u64>,
+}
+
+impl Commit {
+    pub fn new(limits: Limits, end: u64) -> Self {
+        Self {
+            limits,
+            submitted: end,
+            written: end,
+            synced: end,
+            durable: end,
+            zeroed: end,
+            writes: VecDeque::new(),
+            syncing: false,
+            closing: false,
+            boundaries: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub fn durable(&self) -> u64 {
+        self.durable
+    }
+
+    #[inline]
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.syncing
+    }
+
+    /// Whether nothing is in flight.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.writes.is_empty() && !self.syncing
+    }
+
+    /// Notes that a record starts at `offset`, which is beyond all that is filled.
+    #[inline]
+    pub fn note_boundary(&mut self, offset: u64) {
+        if offset >= self.boundaries.back().unwrap_or(&self.durable) + BOUNDARY_SPACING_BYTES {
+            self.boundaries.push_back(offset);
+        }
+    }
+
+    /// The next thing to do, given that the log is `filled` so far. A group that is smaller than a
+    /// full write goes only if it is `due`, and only when no other write is in flight.
+    #[inline]
+    pub fn peek(&self, filled: u64, due: bool) -> Option<Work> {
+        let Limits { block_bytes, segment_bytes, tail_bytes, write_bytes, .. } = self.limits;
+        let padded_in_flight = self.writes.back().is_some_and(|write| write.padded && !write.done);
+        // A group's last write is short. Waiting for it saves that group a second sync.
+        if !self.syncing
+            && self.written > self.synced
+            && !(padded_in_flight && self.writes.len() == 1)
+        {
+            let segment_end = floor(self.synced, segment_bytes) + segment_bytes;
+            return Some(Work::Sync(self.synced..self.written.min(segment_end)));
+        }
+
+        let may_close = self.closing || due && self.writes.is_empty();
+        let blocked = padded_in_flight || self.writes.len() >= self.limits.writes_max;
+        if blocked
+            || filled == self.submitted
+            || !may_close && filled - self.submitted < write_bytes
+        {
+            return None;
+        }
+        let start = floor(self.submitted, block_bytes);
+        let segment_end = floor(start, segment_bytes) + segment_bytes;
+        let reach = (start + write_bytes)
+            .min(segment_end)
+            .min(floor(start, tail_bytes) + tail_bytes)
+            .min(floor(self.durable + UNSYNCED_BYTES_MAX, block_bytes));
+        if filled >= reach {
+            return (reach > self.submitted).then_some(Work::Blocks(start..reach));
+        }
+        let whole_end = floor(filled, block_bytes);
+        if filled - start > COPY_BYTES_MAX && whole_end > self.submitted {
+            return Some(Work::Blocks(start..whole_end));
+        }
+        let mut end = filled.next_multiple_of(block_bytes);
+        // Zeroing ahead pays while groups are small, and wastes bandwidth when they are large.
+        if end > self.zeroed && !self.closing {
+            end = (end + self.limits.zero_ahead_bytes).min(segment_end);
+        }
+        Some(Work::Padded { data: start..filled, end })
+    }
+
+    /// Records that `work`, from [`Self::peek`] with the same `filled`, is now in flight.
+    pub fn begin(&mut self, work: &Work, filled: u64) {
+        let (data_end, end, padded) = match *work {
+            Work::Sync(_) => return self.syncing = true,
+            Work::Blocks(Range { end, .. }) => (end, end, false),
+            Work::Padded { ref data, end } => (data.end, end, true),
+        };
+        self.closing = data_end < filled && filled - data_end < self.limits.block_bytes;
+        self.submitted = data_end;
+        self.zeroed = self.zeroed.max(end);
+        self.writes.push_back(Write { end: data_end, padded, done: false });
+        if data_end == filled {
+            let index = self.boundaries.partition_point(|&boundary| boundary < filled);
+            self.boundaries.insert(index, filled);
+        }
+    }
+
+    /// Records that the write whose data ends at `end` succeeded.
+    pub fn wrote(&mut self, end: u64) {
+        let write = self.writes.iter_mut().find(|write| write.end == end);
+        write.expect("a write completes once").done = true;
+        while let Some(write) = self.writes.front().filter(|write| write.done) {
+            self.written = write.end;
+            self.writes.pop_front();
+        }
+        if self.limits.durable_writes {
+            self.synced_to(self.written);
+        }
+    }
+
+    /// Records that everything before `end` is durable.
+    pub fn synced_to(&mut self, end: u64) {
+        assert!(self.synced <= end && end <= self.written && self.written <= self.submitted);
+        self.syncing = false;
+        self.synced = end;
+        while let Some(&boundary) = self.boundaries.front().filter(|&&boundary| boundary <= end) {
+            self.durable = boundary;
+            self.boundaries.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn commit() -> Commit {
+        let limits = Limits {
+            block_bytes: 4096,
+            segment_bytes: 4 * MIB,
+            tail_bytes: 8 * MIB,
+            write_bytes: MIB,
+            zero_ahead_bytes: 8192,
+            writes_max: 8,
+            durable_writes: false,
+        };
+        Commit::new(limits, 0)
+    }
+
+    fn next(commit: &mut Commit, filled: u64) -> Option<Work> {
+        commit.peek(filled, true).inspect(|work| commit.begin(work, filled))
+    }
+
+    #[test]
+    fn the_partial_block_is_not_rewritten_while_it_is_in_flight() {
+        let mut commit = commit();
+        assert_eq!(next(&mut commit, 100), Some(Work::Padded { data: 0..100, end: 12288 }));
+        assert_eq!(next(&mut commit, 2 * MIB), None);
+        commit.wrote(100);
+        assert_eq!(next(&mut commit, 200), Some(Work::Sync(0..100)));
+        assert_eq!(next(&mut commit, 200), Some(Work::Padded { data: 0..200, end: 4096 }));
+        commit.wrote(200);
+        commit.synced_to(100);
+        assert_eq!(commit.durable(), 100);
+    }
+
+    #[test]
+    fn a_sync_covers_only_the_gap_free_prefix_and_ends_on_a_record() {
+        let mut commit = commit();
+        commit.note_boundary(MIB - 7);
+        assert_eq!(next(&mut commit, 2 * MIB), Some(Work::Blocks(0..MIB)));
+        assert_eq!(next(&mut commit, 2 * MIB), Some(Work::Blocks(MIB..2 * MIB)));
+        commit.wrote(2 * MIB);
+        assert_eq!(next(&mut commit, 2 * MIB), None);
+        commit.wrote(MIB);
+        assert_eq!(next(&mut commit, 2 * MIB), Some(Work::Sync(0..2 * MIB)));
+        commit.synced_to(MIB);
+        assert_eq!(commit.durable(), MIB - 7);
+    }
+}

@@ -1,0 +1,270 @@
+//! The committer's role: turning the plan of [`Commit`](super::commit::Commit) into operations.
+//!
+//! A reactor usually holds it, through its ring. A blocking caller that finds the log idle takes it
+//! for its own group and uses plain system calls, which saves two thread hops.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::commit::Work;
+use super::log::{Log, State, Wakers};
+use crate::error::{Error, Result};
+use crate::io::{Action, Channel, Op, Pinned, Source, SyncScope, aligned};
+use crate::settings::SyncMethod;
+use crate::sync::{AtomicBool, MutexGuard, Ordering};
+
+const BY_REACTOR: usize = 0;
+const BY_CALLER: usize = 1;
+
+impl Log {
+    /// Whether a group that is smaller than a full write should go now.
+    #[inline]
+    fn group_is_due(&self, state: &State) -> bool {
+        let submitted = state.commit.submitted();
+        if state.flush_to > submitted || !state.admission.is_empty() {
+            true
+        } else if self.acks_early {
+            let unsynced = state.tail.filled() - submitted;
+            !state.commit.is_syncing() && unsynced >= self.settings.flush_pages * 4096
+        } else {
+            self.settings.commit_delay.is_zero()
+        }
+    }
+
+    #[inline]
+    fn next_work(&self, state: &State) -> Option<Work> {
+        let work = state.commit.peek(state.tail.filled(), self.group_is_due(state));
+        work.filter(|_| state.failure.is_none())
+    }
+
+    /// Whether a group has begun that `commitDelay` holds back, and no reactor is timing it yet.
+    #[inline]
+    fn has_untimed_group(&self, state: &State) -> bool {
+        !self.settings.commit_delay.is_zero()
+            && !self.acks_early
+            && state.group_at.is_none()
+            && state.tail.filled() > state.commit.submitted().max(state.flush_to)
+    }
+
+    #[inline]
+    pub(super) fn has_reactor_work(&self, state: &State) -> bool {
+        self.can_admit(state)
+            || self.has_untimed_group(state)
+            || !state.caller_committing && self.next_work(state).is_some()
+    }
+
+    /// Puts `work` in flight as far as the books go, and builds its operation.
+    fn begin(&self, state: &mut State, work: &Work, path: usize, now: Duration) -> Op {
+        let filled = state.tail.filled();
+        state.commit.begin(work, filled);
+        let durable = self.limits.durable_writes;
+        let (start, tag, action) = match work {
+            Work::Sync(range) => {
+                let full = self.settings.sync_method == SyncMethod::Fsync;
+                let scope = if full { SyncScope::All } else { SyncScope::Data };
+                (range.start, range.end, Action::Sync(scope))
+            }
+            Work::Blocks(range) => {
+                let source = Source::Tail(state.tail.pin(range.clone()));
+                (range.start, range.end, Action::Write { source, durable })
+            }
+            Work::Padded { data, end } => {
+                let pinned = state.tail.pin(data.clone());
+                let source = self.padded_copy(state, &pinned, (end - data.start) as usize);
+                state.tail.unpin(pinned);
+                (data.start, data.end, Action::Write { source, durable })
+            }
+        };
+        let counters = &mut state.counters;
+        if let Action::Write { source, .. } = &action {
+            counters.writes[path] += 1;
+            counters.device_bytes += source.bytes().len() as u64;
+            counters.writing.enter(now);
+        } else {
+            counters.syncs[path] += 1;
+            counters.syncing.enter(now);
+        }
+        let segment = state.segments.iter().rfind(|segment| segment.0 <= start);
+        let (segment_start, segment) = segment.expect("claims stay within prepared segments");
+        Op::new(
+            Arc::clone(&segment.file),
+            start - segment_start,
+            self.limits.block_bytes,
+            action,
+            tag,
+        )
+    }
+
+    /// The partial block goes out from a copy, because producers go on filling it and a buffer must
+    /// not change under the device. Only one such write is in flight, so one buffer serves all.
+    fn padded_copy(&self, state: &mut State, data: &Pinned, len: usize) -> Source {
+        let data = data.contiguous();
+        let (mut buffer, used) =
+            (state.padding.take()).filter(|(buffer, _)| buffer.len() >= len).unwrap_or_else(|| {
+                (aligned(len.next_power_of_two(), self.limits.block_bytes as usize), 0)
+            });
+        buffer[..data.len()].copy_from_slice(data);
+        buffer[data.len()..used.max(data.len())].fill(0);
+        state.padding = Some((buffer.split_off(len), data.len()));
+        Source::Copy(buffer)
+    }
+
+    fn complete(
+        &self,
+        state: &mut State,
+        op: Op,
+        outcome: io::Result<()>,
+        now: Duration,
+        wakers: &mut Wakers,
+    ) {
+        let is_sync = matches!(op.action, Action::Sync(_));
+        match op.action {
+            Action::Write { source: Source::Tail(pinned), .. } => state.tail.unpin(pinned),
+            Action::Write { source: Source::Copy(mut head), .. } => {
+                let (rest, _) = state.padding.as_mut().expect("split off when the write began");
+                head.unsplit(std::mem::take(rest));
+                *rest = head;
+            }
+            Action::Read(_) | Action::Sync(_) => {}
+        }
+        let counters = &mut state.counters;
+        if is_sync { &mut counters.syncing } else { &mut counters.writing }.leave(now);
+        match outcome {
+            Ok(()) if is_sync => state.commit.synced_to(op.tag),
+            Ok(()) => state.commit.wrote(op.tag),
+            Err(cause) => {
+                let action = if is_sync { "sync" } else { "write" };
+                state.fail(Error::io(action, &self.segments.path(op.tag - 1), cause), wakers);
+            }
+        }
+        while state.segments.get(1).is_some_and(|next| next.0 <= state.commit.durable()) {
+            state.segments.pop_front();
+        }
+    }
+
+    /// Commits up to `end` on this thread if nothing is in flight, and settles the state either way.
+    #[inline]
+    pub(super) fn commit_if_idle<'a>(&'a self, mut state: MutexGuard<'a, State>, end: u64) {
+        let allowed = self.settings.caller_commits && !self.acks_early;
+        if !allowed || state.caller_committing || state.reactor_called || !state.commit.is_idle() {
+            return self.settle(state);
+        }
+        let mut wakers = Wakers::new();
+        let mut now = self.now();
+        state.caller_committing = true;
+        // Several full writes are better in flight together, which takes a ring.
+        while state.commit.durable() < end
+            && end.saturating_sub(state.commit.submitted()) <= self.limits.write_bytes
+            && let Some(work) = self.next_work(&state)
+        {
+            let mut op = self.begin(&mut state, &work, BY_CALLER, now);
+            drop(state);
+            let outcome = op.run();
+            now = self.now();
+            state = self.lock();
+            self.complete(&mut state, op, outcome, now, &mut wakers);
+        }
+        state.caller_committing = false;
+        self.settle_into(state, &mut wakers);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// One reactor's part in committing.
+pub struct Committer {
+    log: Arc<Log>,
+    channel: Channel,
+    index: usize,
+    /// The most operations that this reactor has in flight.
+    share: usize,
+    /// Under `ASYNC_FLUSH`, when the first reactor next syncs whatever there is.
+    tick_at: Option<Duration>,
+    finished: Vec<(Op, io::Result<()>)>,
+    wakers: Wakers,
+}
+
+impl Committer {
+    /// How many operations each of `reactors` takes. Plain system calls come one at a time.
+    pub fn share(log: &Log, reactors: usize) -> usize {
+        if log.segments.io.uses_uring() {
+            (log.limits.writes_max + 1).div_ceil(reactors)
+        } else {
+            1
+        }
+    }
+
+    pub fn new(log: Arc<Log>, channel: Channel, index: usize, reactors: usize) -> Self {
+        let tick_at = (log.acks_early && index == 0).then(|| log.now());
+        let share = Self::share(&log, reactors);
+        Self { log, channel, index, share, tick_at, finished: Vec::new(), wakers: Wakers::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.channel.in_flight() == 0 && self.finished.is_empty()
+    }
+
+    /// Books what has completed, starts what can go, and waits for the device, the bell or a timer.
+    /// With `stop` set and nothing in flight it does not wait.
+    pub fn turn(&mut self, stop: &AtomicBool) -> Result<()> {
+        let log = &*self.log;
+        let now = log.now();
+        let mut state = log.lock();
+        for (op, outcome) in self.finished.drain(..) {
+            log.complete(&mut state, op, outcome, now, &mut self.wakers);
+        }
+        if log.can_admit(&state) {
+            drop(state);
+            log.admit(&mut self.wakers);
+            state = log.lock();
+        }
+        let deadline = run_timers(log, &mut state, &mut self.tick_at, now);
+        while self.channel.in_flight() < self.share
+            && !state.caller_committing
+            && let Some(work) = log.next_work(&state)
+        {
+            self.channel.submit(log.begin(&mut state, &work, BY_REACTOR, now));
+        }
+        let free = self.channel.in_flight() < self.share;
+        state.reactors_free =
+            state.reactors_free & !(1 << self.index) | u64::from(free) << self.index;
+        state.reactor_called = false;
+        log.settle_into(state, &mut self.wakers);
+
+        // Waking callers takes a while, so the device gets its next work first.
+        if !self.wakers.is_empty() {
+            self.channel.start();
+            self.wakers.drain(..).for_each(Waker::wake);
+        }
+        if self.is_idle() && stop.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let timeout = deadline.map(|deadline| deadline.saturating_sub(now));
+        let reaped = self.channel.reap(timeout, |op, outcome| self.finished.push((op, outcome)));
+        reaped.map_err(|cause| Error::io("wait for", &log.segments.dir(), cause))
+    }
+}
+
+/// Makes a group due whose time has come, and returns when to look again.
+fn run_timers(
+    log: &Log,
+    state: &mut State,
+    tick_at: &mut Option<Duration>,
+    now: Duration,
+) -> Option<Duration> {
+    if let Some(tick_at) = tick_at {
+        if *tick_at <= now {
+            state.flush_to = state.tail.claimed();
+            *tick_at = now + log.settings.flush_interval / 2;
+        }
+        return Some(*tick_at);
+    }
+    if state.group_at.is_some_and(|at| at <= now) {
+        (state.flush_to, state.group_at) = (state.tail.claimed(), None);
+    }
+    if log.has_untimed_group(state) {
+        state.group_at = Some(now + log.settings.commit_delay);
+    }
+    state.group_at
+}

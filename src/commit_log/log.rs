@@ -1,0 +1,505 @@
+//! The state that producers, committers and the background core share, and the marks they wait on.
+//!
+//! One mutex guards it all, and nothing slow happens under it: records are encoded, copied and
+//! written outside. Whoever changes the state ends with [`Log::settle`], which publishes the marks
+//! and wakes exactly those who can now go on.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use smallvec::SmallVec;
+
+use super::admission::Admission;
+use super::append::NextOffsets;
+use super::commit::{Commit, Limits};
+use super::live_page::{LivePage, Marks};
+use super::{Recent, Segments, floor};
+use crate::error::{Error, Result};
+use crate::io::{Handle, Mapping, Pinned, Tail};
+use crate::settings::{FlushMode, Settings, SyncMethod};
+use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering, Padded};
+
+/// With nobody waiting for messages, the dispatcher sleeps until this much is visible.
+const DISPATCH_BATCH_BYTES: u64 = 1 << 20;
+
+/// A position in the log that callers wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Acknowledged and readable: durable under `SYNC_FLUSH`, in the tail file under `ASYNC_FLUSH`.
+    Visible = 0,
+    Durable = 1,
+}
+
+/// Wakes the threads that serve the log.
+pub struct Bells {
+    pub reactors: Vec<Waker>,
+    pub dispatcher: Waker,
+    pub keeper: Waker,
+}
+
+/// The recovered end of the log, from which a writer goes on.
+pub struct LogStart {
+    pub end: u64,
+    /// The bytes of the last block before `end`, which the next write rewrites.
+    pub partial_block: Vec<u8>,
+    pub stored_ms: i64,
+    pub next_offsets: NextOffsets,
+    pub tail: Mapping,
+    /// Whether `tail` outlives the process, so that puts need not wait for the disk.
+    pub tail_is_file: bool,
+    pub live_page: LivePage,
+}
+
+/// Work done since the store was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub messages: u64,
+    /// How often the durable mark moved.
+    pub commits: u64,
+    pub device_bytes: u64,
+    /// By reactors, and by blocking callers.
+    pub writes: [u64; 2],
+    pub syncs: [u64; 2],
+    pub writing: Busy,
+    pub syncing: Busy,
+    /// Puts were waiting for room.
+    pub stalling: Busy,
+}
+
+/// How long a stage had at least one job, the present stretch included.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Busy {
+    jobs: u32,
+    since: Duration,
+    total: Duration,
+}
+
+impl Busy {
+    pub fn enter(&mut self, now: Duration) {
+        if self.jobs == 0 {
+            self.since = now;
+        }
+        self.jobs += 1;
+    }
+
+    pub fn leave(&mut self, now: Duration) {
+        self.total = self.total(now);
+        self.since = self.since.max(now);
+        self.jobs -= 1;
+    }
+
+    pub fn total(&self, now: Duration) -> Duration {
+        self.total + if self.jobs > 0 { now.saturating_sub(self.since) } else { Duration::ZERO }
+    }
+}
+
+pub(super) type Wakers = SmallVec<[Waker; 4]>;
+
+pub(super) struct State {
+    pub tail: Tail,
+    pub commit: Commit,
+    pub next_offsets: NextOffsets,
+    pub admission: Admission,
+    pub stored_ms: i64,
+    /// The end of the segment in which the next claim starts.
+    pub segment_end: u64,
+    /// The segments from the one being synced on, by their start.
+    pub segments: VecDeque<(u64, Handle)>,
+    /// No claim goes past this.
+    pub prepared_end: u64,
+    /// The tail buffer keeps everything from here on for the dispatcher.
+    pub dispatched: u64,
+    /// Too many entries wait for a checkpoint.
+    pub throttled: bool,
+    /// The next segment cannot be made for lack of space.
+    pub no_segment: bool,
+    /// A checkpoint cannot be written for lack of space.
+    pub no_checkpoint: bool,
+    /// Why nothing more is appended: the store is closing or has failed.
+    pub refusal: Option<Error>,
+    pub failure: Option<Arc<Error>>,
+    /// Sync this far now, however little that is.
+    pub flush_to: u64,
+    /// Under `commitDelay`, when the waiting group may go.
+    pub group_at: Option<Duration>,
+    /// A blocking caller has the committer's role.
+    pub caller_committing: bool,
+    /// One bit for each reactor that sleeps and could take more work.
+    pub reactors_free: u64,
+    /// A reactor was woken and has not looked yet.
+    pub reactor_called: bool,
+    /// Dispatch this far now: a reader waits, or a new topic must be listed.
+    pub dispatch_to: u64,
+    pub has_watchers: bool,
+    dispatcher_called: bool,
+    keeper_called: bool,
+    marks: Marks,
+    /// By mark, in order of the offset awaited.
+    waiters: [VecDeque<(u64, Waker)>; 2],
+    /// Spare memory for padded writes, and how much of it is not zero.
+    pub padding: Option<(BytesMut, usize)>,
+    pub counters: Counters,
+}
+
+pub struct Log {
+    pub(super) state: Padded<Mutex<State>>,
+    marks: Padded<[AtomicU64; 2]>,
+    pub(super) segments: Arc<Segments>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) limits: Limits,
+    /// Puts are acknowledged from the tail file.
+    pub(super) acks_early: bool,
+    live_page: LivePage,
+    bells: Bells,
+}
+
+impl Log {
+    /// A log that takes nothing until [`Self::add_segment`] gives it the segment that holds its end.
+    pub fn new(
+        segments: Arc<Segments>,
+        settings: Arc<Settings>,
+        start: LogStart,
+        bells: Bells,
+    ) -> Self {
+        let LogStart { end, partial_block, .. } = start;
+        let block_bytes = segments.io.block_bytes();
+        let mut tail = Tail::new(start.tail, floor(end, block_bytes));
+        if !partial_block.is_empty() {
+            let mut claim = tail.claim(end);
+            claim
+                .write(claim.start(), partial_block.len(), |to| to.copy_from_slice(&partial_block));
+            tail.publish(claim);
+        }
+        let limits = Limits {
+            block_bytes,
+            segment_bytes: segments.bytes,
+            tail_bytes: tail.capacity(),
+            write_bytes: settings.write_bytes.next_multiple_of(block_bytes),
+            zero_ahead_bytes: settings.zero_ahead_bytes.next_multiple_of(block_bytes),
+            writes_max: settings.writes_in_flight as usize,
+            durable_writes: settings.sync_method == SyncMethod::Dsync,
+        };
+        let marks = Marks { visible: end, durable: end };
+        start.live_page.publish(marks);
+        let state = State {
+            tail,
+            commit: Commit::new(limits, end),
+            next_offsets: start.next_offsets,
+            admission: Admission::default(),
+            stored_ms: start.stored_ms,
+            segment_end: segments.end_of(end),
+            segments: VecDeque::new(),
+            prepared_end: segments.start_of(end),
+            dispatched: end,
+            throttled: false,
+            no_segment: false,
+            no_checkpoint: false,
+            refusal: None,
+            failure: None,
+            flush_to: end,
+            group_at: None,
+            caller_committing: false,
+            reactors_free: 0,
+            reactor_called: false,
+            dispatch_to: end,
+            has_watchers: false,
+            dispatcher_called: false,
+            keeper_called: false,
+            marks,
+            waiters: Default::default(),
+            padding: None,
+            counters: Counters::default(),
+        };
+        Self {
+            state: Padded(Mutex::new(state)),
+            marks: Padded([AtomicU64::new(end), AtomicU64::new(end)]),
+            acks_early: settings.flush_mode == FlushMode::Async && start.tail_is_file,
+            segments,
+            settings,
+            limits,
+            live_page: start.live_page,
+            bells,
+        }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.0.lock()
+    }
+
+    #[inline]
+    pub fn mark(&self, mark: Mark) -> u64 {
+        self.marks.0[mark as usize].load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub fn store_host(&self) -> SocketAddr {
+        self.settings.store_host
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.lock().counters
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.segments.files.disk.now()
+    }
+
+    /// The tail buffer's memory, if a ring could register it.
+    pub fn registrable_memory(&self) -> Option<Arc<Mapping>> {
+        (!self.acks_early).then(|| self.lock().tail.memory())
+    }
+
+    /// Whether `mark` has reached `offset`. If not, `waker` is woken when it does or the log fails.
+    pub fn poll_mark(
+        &self,
+        mark: Mark,
+        offset: u64,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<(), Arc<Error>>> {
+        let mut state = self.lock();
+        if self.mark(mark) >= offset {
+            return Poll::Ready(Ok(()));
+        } else if let Some(failure) = &state.failure {
+            return Poll::Ready(Err(Arc::clone(failure)));
+        }
+        if let Some(waker) = waker {
+            state.add_waiter(mark, offset, waker.clone());
+        }
+        Poll::Pending
+    }
+
+    /// Publishes what `state` now says, unlocks it, and wakes whoever that concerns.
+    #[inline]
+    pub(super) fn settle(&self, state: MutexGuard<'_, State>) {
+        let mut wakers = Wakers::new();
+        self.settle_into(state, &mut wakers);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// As [`Self::settle`], but leaves waking the callers in `wakers` for later.
+    pub(super) fn settle_into(&self, mut state: MutexGuard<'_, State>, wakers: &mut Wakers) {
+        if state.failure.is_none() {
+            self.publish_marks(&mut state, wakers);
+        }
+        self.refuse_waiting_puts(&mut state, wakers);
+
+        let mut reactor = None;
+        if !state.reactor_called && state.reactors_free != 0 && self.has_reactor_work(&state) {
+            state.reactor_called = true;
+            reactor = Some(&self.bells.reactors[state.reactors_free.trailing_zeros() as usize]);
+        }
+        let dispatcher = !state.dispatcher_called && self.has_dispatcher_work(&state);
+        state.dispatcher_called |= dispatcher;
+        let keeper = !state.keeper_called && self.needs_segment(&state);
+        state.keeper_called |= keeper;
+        drop(state);
+
+        let dispatcher = dispatcher.then_some(&self.bells.dispatcher);
+        let keeper = keeper.then_some(&self.bells.keeper);
+        [reactor, dispatcher, keeper].into_iter().flatten().for_each(Waker::wake_by_ref);
+    }
+
+    #[inline]
+    fn publish_marks(&self, state: &mut State, wakers: &mut Wakers) {
+        let durable = state.commit.durable();
+        let visible = if self.acks_early { state.tail.filled() } else { durable };
+        let marks = Marks { visible, durable };
+        if marks == state.marks {
+            return;
+        }
+        state.counters.commits += u64::from(durable > state.marks.durable);
+        state.marks = marks;
+        // Other processes first: they must see every put that has been acknowledged.
+        self.live_page.publish(marks);
+        for (mark, offset) in [(Mark::Visible, visible), (Mark::Durable, durable)] {
+            self.marks.0[mark as usize].store(offset, Ordering::Release);
+            let waiters = &mut state.waiters[mark as usize];
+            if !waiters.is_empty() {
+                let served = waiters.partition_point(|waiter| waiter.0 <= offset);
+                wakers.extend(waiters.drain(..served).map(|waiter| waiter.1));
+            }
+        }
+    }
+
+    #[inline]
+    fn has_dispatcher_work(&self, state: &State) -> bool {
+        let backlog = state.marks.visible - state.dispatched;
+        let wanted = state.has_watchers || state.dispatch_to > state.dispatched;
+        backlog >= DISPATCH_BATCH_BYTES.min(self.limits.tail_bytes / 8)
+            || backlog > 0 && (wanted || !state.admission.is_empty())
+    }
+
+    /// Whether to make the next segment now. RocketMQ allows one empty segment, so the last one must
+    /// hold something first; and a store that stays small never needs a second.
+    #[inline]
+    fn needs_segment(&self, state: &State) -> bool {
+        let segment_bytes = self.limits.segment_bytes;
+        let left = state.prepared_end.saturating_sub(state.tail.claimed());
+        let low = left < (segment_bytes / 8 * 7).max(2 * self.settings.record_bytes_max());
+        low && state.marks.durable + segment_bytes > state.prepared_end || state.segments.is_empty()
+    }
+
+    /// The start of the segment to prepare now, if one is needed.
+    pub fn wanted_segment(&self) -> Option<u64> {
+        let mut state = self.lock();
+        state.keeper_called = self.needs_segment(&state);
+        (state.keeper_called && state.failure.is_none()).then_some(state.prepared_end)
+    }
+
+    /// Hands over the segment that [`Self::wanted_segment`] asked for, or `None` if the disk is full.
+    pub fn add_segment(&self, segment: Option<Handle>) {
+        let mut state = self.lock();
+        state.no_segment = segment.is_none();
+        if let Some(segment) = segment {
+            let start = state.prepared_end;
+            state.segments.push_back((start, segment));
+            state.prepared_end += self.limits.segment_bytes;
+            state.keeper_called = false;
+        }
+        self.settle(state);
+    }
+
+    /// Reports that everything before `dispatched` has its entries, whether producers must wait for a
+    /// checkpoint to free memory, and whether readers wait, so that every commit needs dispatching.
+    pub fn set_dispatched(&self, dispatched: u64, throttled: bool, watched: bool) {
+        let mut state = self.lock();
+        (state.dispatched, state.throttled, state.has_watchers) = (dispatched, throttled, watched);
+        state.dispatcher_called = false;
+        self.settle(state);
+    }
+
+    pub fn is_checkpoint_blocked(&self) -> bool {
+        self.lock().no_checkpoint
+    }
+
+    /// While checkpoints find no space, appends are refused.
+    pub fn set_checkpoint_blocked(&self, blocked: bool) {
+        let mut state = self.lock();
+        state.no_checkpoint = blocked;
+        self.settle(state);
+    }
+
+    /// Acknowledges nothing more, and fails every put that waits.
+    pub fn fail(&self, cause: Error) {
+        let mut state = self.lock();
+        let mut wakers = Wakers::new();
+        state.fail(cause, &mut wakers);
+        self.settle_into(state, &mut wakers);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Why puts are refused, if they are.
+    pub fn refusal(&self) -> Option<Error> {
+        let state = self.lock();
+        let full =
+            state.no_checkpoint || state.no_segment && state.prepared_end <= state.tail.claimed();
+        state.refusal.clone().or(full.then_some(Error::DiskFull))
+    }
+
+    pub fn failure(&self) -> Option<Arc<Error>> {
+        self.lock().failure.clone()
+    }
+
+    /// Closes the descriptors, once no committer is left.
+    pub fn close_segments(&self) {
+        self.lock().segments.clear();
+    }
+
+    /// The visible bytes from about `from` on, as far as they are in memory. That always includes
+    /// what is not dispatched and every block that may still be written.
+    pub fn view(&self, from: u64) -> TailView<'_> {
+        let mut state = self.lock();
+        let Marks { visible, durable } = state.marks;
+        let block_bytes = self.limits.block_bytes;
+        // A pin on the oldest bytes would make producers wait.
+        let safe = (state.tail.claimed() + self.limits.tail_bytes / 4)
+            .saturating_sub(self.limits.tail_bytes)
+            .max(state.tail.oldest())
+            .next_multiple_of(block_bytes);
+        let kept = floor(durable.min(state.dispatched), block_bytes);
+        let start = floor(from, block_bytes).max(safe.min(kept)).min(floor(visible, block_bytes));
+        TailView { pinned: Some(state.tail.pin(start..visible)), log: self, joined: Vec::new() }
+    }
+}
+
+impl State {
+    pub(super) fn add_waiter(&mut self, mark: Mark, offset: u64, waker: Waker) {
+        let waiters = &mut self.waiters[mark as usize];
+        match waiters.back() {
+            Some(last) if last.0 > offset => {
+                let index = waiters.partition_point(|waiter| waiter.0 <= offset);
+                waiters.insert(index, (offset, waker));
+            }
+            _ => waiters.push_back((offset, waker)),
+        }
+    }
+
+    pub(super) fn fail(&mut self, cause: Error, wakers: &mut Wakers) {
+        if self.failure.is_none() {
+            tracing::error!("the store refuses writes until it is reopened: {cause}");
+            let cause = Arc::new(cause);
+            self.refusal = Some(Error::Failed(Arc::clone(&cause)));
+            self.failure = Some(cause);
+            wakers.extend(self.waiters.iter_mut().flat_map(|all| all.drain(..)).map(|w| w.1));
+        }
+    }
+}
+
+/// A pinned stretch of the tail buffer that ends at the visible mark. Hold it briefly.
+pub struct TailView<'a> {
+    log: &'a Log,
+    pinned: Option<Pinned>,
+    /// Holds a record that wraps around the ring's end.
+    joined: Vec<u8>,
+}
+
+impl TailView<'_> {
+    #[inline]
+    pub fn pinned(&self) -> &Pinned {
+        self.pinned.as_ref().expect("pinned until dropped")
+    }
+}
+
+impl super::Source for TailView<'_> {
+    #[inline]
+    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
+        let pinned = self.pinned.as_ref().expect("pinned until dropped");
+        let parts = pinned.parts(at, len);
+        if parts[1].is_empty() {
+            return Ok(Some(parts[0]));
+        }
+        self.joined = parts.concat();
+        Ok(Some(&self.joined))
+    }
+
+    #[inline]
+    fn expect(&self, at: u64) {
+        [at.saturating_sub(64), at, at + 64].into_iter().for_each(|at| self.pinned().prefetch(at));
+    }
+}
+
+impl Recent for TailView<'_> {
+    fn range(&self) -> std::ops::Range<u64> {
+        self.pinned().range()
+    }
+
+    fn copy(&self, at: u64, to: &mut [u8]) {
+        let [first, second] = self.pinned().parts(at, to.len());
+        let (head, rest) = to.split_at_mut(first.len());
+        head.copy_from_slice(first);
+        rest.copy_from_slice(second);
+    }
+}
+
+impl Drop for TailView<'_> {
+    fn drop(&mut self) {
+        let mut state = self.log.lock();
+        state.tail.unpin(self.pinned.take().expect("pinned until dropped"));
+        self.log.settle(state);
+    }
+}

@@ -1,0 +1,142 @@
+//! Walking the log record by record, from any source of its bytes.
+
+use std::ops::Range;
+
+use super::Segments;
+use crate::error::Result;
+use crate::format::record::{
+    self, Check, Flaw, MAGIC_PREFIX, POSITION_BYTES, PREFIX_BYTES, Prefix, Record,
+};
+
+/// Bytes of the log, asked for in rising order.
+pub trait Source {
+    /// The `len` bytes at `at`, all in one segment, or `None` if this source lacks them.
+    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>>;
+
+    /// Hints that a record will probably start at `at`.
+    fn expect(&self, _at: u64) {}
+}
+
+/// Which checksums a scan checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rules {
+    /// The bytes are this writer's own, in memory.
+    Trusted,
+    /// Whichever each record's writer guarantees.
+    Stored,
+}
+
+pub enum Step<'a> {
+    Record(Record<'a>),
+    /// The scan is at its limit.
+    End,
+    /// No record starts at the scan's position.
+    Flaw(Flaw),
+}
+
+pub struct Scan<'a, S> {
+    pub source: S,
+    segments: &'a Segments,
+    rules: Rules,
+    /// A record boundary.
+    at: u64,
+    segment_end: u64,
+    /// A record that starts before this is returned.
+    pub limit: u64,
+}
+
+impl<'a, S: Source> Scan<'a, S> {
+    pub fn new(segments: &'a Segments, source: S, range: Range<u64>, rules: Rules) -> Self {
+        let segment_end = segments.end_of(range.start);
+        Self { source, segments, rules, at: range.start, segment_end, limit: range.end }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.at
+    }
+
+    fn seek(&mut self, at: u64) {
+        (self.at, self.segment_end) = (at, self.segments.end_of(at));
+    }
+
+    /// The next record, past any blank marker.
+    #[inline]
+    pub fn step(&mut self) -> Result<Step<'_>> {
+        let size = loop {
+            if self.at >= self.limit {
+                return Ok(Step::End);
+            }
+            let left = self.segment_end - self.at;
+            let prefix = self.source.bytes(self.at, PREFIX_BYTES.min(left as usize))?;
+            match prefix.map_or(Err(Flaw::Missing), |prefix| Prefix::parse(prefix, left)) {
+                Ok(Prefix::Record { size }) => break size,
+                Ok(Prefix::EndOfSegment) => self.seek(self.segment_end),
+                Err(flaw) => return Ok(Step::Flaw(flaw)),
+            }
+        };
+        let check = match self.rules {
+            Rules::Trusted => Check::Trusted,
+            Rules::Stored => self.segments.check_for(self.at),
+        };
+        // Each record's place depends on the size before it, so guess that sizes repeat.
+        self.source.expect(self.at + 8 * size as u64);
+        let bytes = self.source.bytes(self.at, size)?;
+        match bytes.map_or(Err(Flaw::Missing), |bytes| Record::parse(bytes, self.at, check)) {
+            Ok(record) => {
+                self.at += size as u64;
+                Ok(Step::Record(record))
+            }
+            Err(flaw) => Ok(Step::Flaw(flaw)),
+        }
+    }
+
+    /// The next record of a stretch that is known to be whole, so that a flaw is damage.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
+        // Skip blank markers first, so that an error can name the place without a second borrow.
+        while self.at < self.limit && self.at_blank_marker()? {
+            self.seek(self.segment_end);
+        }
+        let (segments, at) = (self.segments, self.at);
+        match self.step()? {
+            Step::Record(record) => Ok(Some(record)),
+            Step::End => Ok(None),
+            Step::Flaw(flaw) => Err(segments.damaged(at, flaw)),
+        }
+    }
+
+    #[inline]
+    fn at_blank_marker(&mut self) -> Result<bool> {
+        let left = self.segment_end - self.at;
+        let prefix = self.source.bytes(self.at, PREFIX_BYTES.min(left as usize))?;
+        Ok(prefix.is_some_and(|prefix| Prefix::parse(prefix, left) == Ok(Prefix::EndOfSegment)))
+    }
+
+    /// Moves from a flaw to the next place where a record could start, or else to the limit. Such a
+    /// place has a record's magic and holds its own log offset; [`Self::step`] checks the rest.
+    pub fn skip_flaw(&mut self) -> Result<()> {
+        const WINDOW_BYTES: u64 = 256 << 10;
+        let mut from = self.at + 1;
+        while from < self.limit {
+            let segment_end = self.segments.end_of(from);
+            let len = WINDOW_BYTES.min(segment_end - from);
+            let window = self.source.bytes(from, len as usize)?;
+            let found = window.and_then(|window| {
+                let starts = memchr::memmem::find_iter(window.get(4..)?, &MAGIC_PREFIX);
+                starts
+                    .into_iter()
+                    .find(|&at| record::claims_position(&window[at..], from + at as u64))
+            });
+            match found {
+                Some(at) => {
+                    self.seek(self.limit.min(from + at as u64));
+                    return Ok(());
+                }
+                None if from + len == segment_end => from = segment_end,
+                None => from += len - POSITION_BYTES as u64,
+            }
+        }
+        self.seek(self.limit.max(self.at));
+        Ok(())
+    }
+}

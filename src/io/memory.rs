@@ -1,0 +1,80 @@
+//! Mapped and aligned memory.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::{Buf, BytesMut};
+use memmap2::{Advice, MmapMut, MmapRaw};
+
+/// Page-aligned memory, reached only through raw pointers.
+#[derive(Debug)]
+pub struct Mapping(MmapRaw);
+
+impl Mapping {
+    pub fn anonymous(len: u64) -> io::Result<Self> {
+        let memory = MmapMut::map_anon(len as usize)?;
+        // Huge pages make direct I/O cheaper. Doing without is fine.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(Self(memory.into()))
+    }
+
+    /// The file must have its space reserved and must not shrink, or access raises `SIGBUS`.
+    pub fn of_file(file: &std::fs::File) -> io::Result<Self> {
+        MmapRaw::map_raw(file).map(Self)
+    }
+
+    pub(super) fn base(&self) -> *mut u8 {
+        self.0.as_mut_ptr()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Copies `bytes` in at `at`.
+    pub(super) fn write(&mut self, bytes: &[u8], at: usize) {
+        assert!(at.checked_add(bytes.len()).is_some_and(|end| end <= self.size()));
+        // SAFETY: the range is inside the mapping, and `&mut self` excludes other access to it.
+        unsafe { self.base().add(at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    pub(super) fn sync(&self, at: usize, len: usize) -> io::Result<()> {
+        self.0.flush_range(at, len)
+    }
+}
+
+/// Little-endian words in a mapped file, which other processes read.
+#[derive(Debug)]
+pub struct SharedPage(pub Mapping);
+
+impl SharedPage {
+    #[inline]
+    pub fn store(&self, word: usize, value: u64) {
+        assert!(word < self.0.size() / 8);
+        // SAFETY: the word is aligned and inside the mapping, and is only ever accessed atomically.
+        let word = unsafe { AtomicU64::from_ptr(self.0.base().cast::<u64>().add(word)) };
+        word.store(value.to_le(), Ordering::Release);
+    }
+}
+
+/// `len` zero bytes that start at a multiple of `align`.
+pub fn aligned(len: usize, align: usize) -> BytesMut {
+    let mut buffer = BytesMut::zeroed(len + align - 1);
+    buffer.advance(buffer.as_ptr().addr().next_multiple_of(align) - buffer.as_ptr().addr());
+    buffer.truncate(len);
+    buffer
+}
+
+/// Hints that the cache line at `address` will be read soon. Any address will do.
+#[inline]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses nothing and cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

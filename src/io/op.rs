@@ -1,0 +1,170 @@
+//! Operations that own their buffers, and the channel that sees them through to the end.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use super::{File, Pinned, SyncScope};
+
+/// How often in a row an operation may make no progress.
+const ATTEMPTS_MAX: u32 = 64;
+
+/// The bytes of a write. Nothing can change them while the write holds them.
+pub enum Source {
+    Tail(Pinned),
+    Copy(BytesMut),
+}
+
+impl Source {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Tail(pinned) => pinned.contiguous(),
+            Self::Copy(copy) => copy,
+        }
+    }
+}
+
+pub enum Action {
+    /// Fills the whole buffer.
+    Read(BytesMut),
+    Write {
+        source: Source,
+        durable: bool,
+    },
+    Sync(SyncScope),
+}
+
+pub struct Op {
+    pub file: Arc<dyn File>,
+    pub action: Action,
+    /// The submitter's own.
+    pub tag: u64,
+    at: u64,
+    /// A short transfer resumes at a multiple of this.
+    block_bytes: usize,
+    done: usize,
+    attempts: u32,
+}
+
+impl Op {
+    pub fn new(file: Arc<dyn File>, at: u64, block_bytes: u64, action: Action, tag: u64) -> Self {
+        Self { file, action, tag, at, block_bytes: block_bytes as usize, done: 0, attempts: 0 }
+    }
+
+    /// Where the next attempt starts: in the file, and in the buffer.
+    pub fn position(&self) -> (u64, usize) {
+        (self.at + self.done as u64, self.done)
+    }
+
+    /// One system call for what is left.
+    pub fn attempt(&mut self) -> io::Result<usize> {
+        let (at, skip) = self.position();
+        match &mut self.action {
+            Action::Read(buffer) => self.file.read_at(&mut buffer[skip..], at),
+            Action::Write { source, durable } => {
+                self.file.write_at(&source.bytes()[skip..], at, *durable)
+            }
+            Action::Sync(scope) => self.file.sync(*scope).map(|()| 0),
+        }
+    }
+
+    /// Runs the operation to its end on this thread.
+    pub fn run(&mut self) -> io::Result<()> {
+        loop {
+            let result = self.attempt();
+            if let Some(outcome) = self.account(result) {
+                return outcome;
+            }
+        }
+    }
+
+    /// Takes in one attempt's result. `None` asks for another attempt.
+    fn account(&mut self, result: io::Result<usize>) -> Option<io::Result<()>> {
+        let (len, cut_short) = match &self.action {
+            Action::Read(buffer) => (buffer.len(), io::ErrorKind::UnexpectedEof),
+            Action::Write { source, .. } => (source.bytes().len(), io::ErrorKind::WriteZero),
+            Action::Sync(_) => (0, io::ErrorKind::Other),
+        };
+        let stalled_by = match result {
+            Ok(bytes) if self.done + bytes == len => return Some(Ok(())),
+            Ok(0) => return Some(Err(cut_short.into())),
+            Ok(bytes) if bytes >= self.block_bytes => {
+                self.done += bytes - bytes % self.block_bytes;
+                self.attempts = 0;
+                return None;
+            }
+            Ok(_) => cut_short.into(),
+            // These three mean that nothing happened. Any other failed sync is final: a second one
+            // can report success for data that is already lost.
+            Err(error) => match error.raw_os_error() {
+                Some(libc::EAGAIN | libc::EINTR | libc::ECANCELED) => error,
+                _ => return Some(Err(error)),
+            },
+        };
+        self.attempts += 1;
+        (self.attempts == ATTEMPTS_MAX).then_some(Err(stalled_by))
+    }
+}
+
+/// Carries out single attempts, in any order.
+pub trait Driver: Send {
+    fn submit(&mut self, op: Op);
+
+    /// Starts what was submitted, if that takes no waiting.
+    fn start(&mut self) {}
+
+    /// Starts what was submitted, then waits for a completion, the bell or the timeout. It may
+    /// return early. After an error the driver is only fit to be dropped.
+    fn reap(
+        &mut self,
+        timeout: Option<Duration>,
+        done: &mut Vec<(Op, io::Result<usize>)>,
+    ) -> io::Result<()>;
+}
+
+/// A driver whose operations complete whole or fail: it resumes short and interrupted ones.
+pub struct Channel {
+    driver: Box<dyn Driver>,
+    attempts: Vec<(Op, io::Result<usize>)>,
+    in_flight: usize,
+}
+
+impl Channel {
+    pub fn new(driver: Box<dyn Driver>) -> Self {
+        Self { driver, attempts: Vec::new(), in_flight: 0 }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn submit(&mut self, op: Op) {
+        self.in_flight += 1;
+        self.driver.submit(op);
+    }
+
+    pub fn start(&mut self) {
+        self.driver.start();
+    }
+
+    /// As [`Driver::reap`].
+    pub fn reap(
+        &mut self,
+        timeout: Option<Duration>,
+        mut finished: impl FnMut(Op, io::Result<()>),
+    ) -> io::Result<()> {
+        self.driver.reap(timeout, &mut self.attempts)?;
+        for (mut op, result) in self.attempts.drain(..) {
+            match op.account(result) {
+                Some(outcome) => {
+                    self.in_flight -= 1;
+                    finished(op, outcome);
+                }
+                None => self.driver.submit(op),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The io_uring driver.
+//!
+//! An operation stays in `in_flight` until its own completion is reaped, so the kernel never sees
+//! freed memory. Closing a ring does not wait for it, so dropping the driver drains or leaks.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
+use io_uring::{IoUring, opcode, squeue};
+use slab::Slab;
+
+use super::{Action, Bell, Driver, DriverOptions, Mapping, Op, Source, SyncScope};
+
+const BELL: u64 = u64::MAX;
+const SQ_POLL_IDLE_MS: u32 = 10;
+/// Takes every bell's counter. Nothing reads it, and being static it outlives a pending read.
+static BELL_SINK: AtomicU64 = AtomicU64::new(0);
+
+pub struct UringDriver {
+    ring: IoUring,
+    /// Submitted, but not in the ring yet. The ring never holds more than `depth`, so its
+    /// completion queue cannot overflow.
+    queued: VecDeque<Op>,
+    in_flight: Slab<Op>,
+    depth: usize,
+    bell: Option<Arc<Bell>>,
+    bell_armed: bool,
+    registered: Option<Arc<Mapping>>,
+}
+
+/// Whether this process may use io_uring, with the likely cause and cure if not.
+pub fn check_available() -> Result<(), String> {
+    match IoUring::new(2) {
+        Ok(ring) if ring.params().is_feature_ext_arg() => Ok(()),
+        Ok(_) => Err("io_uring needs Linux 5.11 or later".into()),
+        Err(error) => Err(match error.raw_os_error() {
+            Some(libc::ENOMEM) => format!("io_uring_setup: {error}; raise `ulimit -l`"),
+            _ => format!(
+                "io_uring_setup: {error}; a seccomp profile such as Docker's default, or the \
+                 sysctl kernel.io_uring_disabled, may be blocking it"
+            ),
+        }),
+    }
+}
+
+impl UringDriver {
+    pub fn new(options: DriverOptions<'_>) -> io::Result<Self> {
+        let entries = (options.depth as u32 + 1).next_power_of_two();
+        let ring = if options.sq_poll {
+            IoUring::builder().setup_sqpoll(SQ_POLL_IDLE_MS).build(entries)?
+        } else {
+            let mut builder = IoUring::builder();
+            builder.setup_coop_taskrun();
+            if options.bell.is_some() {
+                builder.setup_single_issuer().setup_defer_taskrun();
+            }
+            // Kernels before 6.1 lack some of those flags.
+            builder.build(entries).or_else(|_| IoUring::new(entries))?
+        };
+        if let Some(fd) = options.lock.and_then(|lock| lock.fd()) {
+            ring.submitter().register_files(&[fd.as_raw_fd()])?;
+        }
+        if let Some(memory) = &options.buffer {
+            let whole = libc::iovec { iov_base: memory.base().cast(), iov_len: memory.size() };
+            // SAFETY: `registered` keeps the mapping alive for as long as the ring.
+            unsafe { ring.submitter().register_buffers(&[whole]) }.map_err(|error| {
+                let size = memory.size();
+                io::Error::other(format!("registering {size} bytes: {error}; raise `ulimit -l`"))
+            })?;
+        }
+        Ok(Self {
+            ring,
+            queued: VecDeque::new(),
+            in_flight: Slab::new(),
+            depth: options.depth,
+            bell: options.bell,
+            bell_armed: false,
+            registered: options.buffer,
+        })
+    }
+
+    fn entry(&self, op: &mut Op) -> squeue::Entry {
+        let fd = Fd(op.file.fd().expect("a real disk's files have descriptors").as_raw_fd());
+        let (at, skip) = op.position();
+        match &mut op.action {
+            Action::Read(buffer) => {
+                let rest = &mut buffer[skip..];
+                opcode::Read::new(fd, rest.as_mut_ptr(), rest.len() as u32).offset(at).build()
+            }
+            Action::Write { source, durable } => {
+                let rest = &source.bytes()[skip..];
+                let (start, len) = (rest.as_ptr(), rest.len() as u32);
+                let flags = if *durable { libc::RWF_DSYNC } else { 0 };
+                if self.registered.is_some() && matches!(source, Source::Tail(_)) {
+                    opcode::WriteFixed::new(fd, start, len, 0).offset(at).rw_flags(flags).build()
+                } else {
+                    opcode::Write::new(fd, start, len).offset(at).rw_flags(flags).build()
+                }
+            }
+            Action::Sync(SyncScope::Data) => {
+                opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()
+            }
+            Action::Sync(SyncScope::All) => opcode::Fsync::new(fd).build(),
+        }
+    }
+
+    fn fill_ring(&mut self) {
+        const ROOM: &str = "the ring has an entry for every operation and for the bell";
+        while self.in_flight.len() < self.depth
+            && let Some(mut op) = self.queued.pop_front()
+        {
+            let entry = self.entry(&mut op);
+            let entry = entry.user_data(self.in_flight.insert(op) as u64);
+            // SAFETY: `in_flight` owns the file and the buffer until this entry's completion is
+            // reaped. Moving an `Op` does not move the memory that its buffer points to.
+            unsafe { self.ring.submission().push(&entry) }.expect(ROOM);
+        }
+        if let Some(bell) = self.bell.as_ref().filter(|_| !self.bell_armed) {
+            let read = opcode::Read::new(Fd(bell.fd().as_raw_fd()), BELL_SINK.as_ptr().cast(), 8);
+            // SAFETY: the buffer is static, and `bell` keeps the descriptor open.
+            unsafe { self.ring.submission().push(&read.build().user_data(BELL)) }.expect(ROOM);
+            self.bell_armed = true;
+        }
+    }
+}
+
+impl Driver for UringDriver {
+    fn submit(&mut self, op: Op) {
+        self.queued.push_back(op);
+    }
+
+    fn start(&mut self) {
+        if !self.queued.is_empty() {
+            self.fill_ring();
+            // What fails to go now stays in the ring, and `reap` reports the cause.
+            let _ = self.ring.submit();
+        }
+    }
+
+    fn reap(
+        &mut self,
+        timeout: Option<Duration>,
+        done: &mut Vec<(Op, io::Result<usize>)>,
+    ) -> io::Result<()> {
+        self.fill_ring();
+        // Always wait for one event: deferred completions only run when we ask for events.
+        let entered = match timeout.map(Timespec::from) {
+            Some(limit) => {
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&limit))
+            }
+            None => self.ring.submit_and_wait(1),
+        };
+        if let Err(error) = entered {
+            match error.raw_os_error() {
+                Some(libc::ETIME | libc::EINTR) => {}
+                // The entries stay in the ring for the next call.
+                Some(libc::EAGAIN | libc::EBUSY) => std::thread::sleep(Duration::from_micros(100)),
+                _ => return Err(error),
+            }
+        }
+        for completion in self.ring.completion() {
+            let result = completion.result();
+            match completion.user_data() {
+                BELL => self.bell_armed = false,
+                key => done.push((
+                    self.in_flight.remove(key as usize),
+                    usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)),
+                )),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for UringDriver {
+    fn drop(&mut self) {
+        self.queued.clear();
+        while !self.in_flight.is_empty() {
+            if self.reap(None, &mut Vec::new()).is_err() {
+                std::mem::forget(std::mem::take(&mut self.in_flight));
+            }
+        }
+    }
+}
