@@ -1,0 +1,19 @@
+//! The background core: everything that is derived from the log or kept off the commit path.
+//!
+//! Each job is a step function that does what is due and says when to call it again. Threads, or a
+//! simulator, only decide when the steps run.
+
+mod checkpoint;
+mod dispatch;
+mod heal;
+mod keeper;
+mod retention;
+mod shelf;
+mod writer;
+
+pub use self::checkpoint::Checkpointer;
+pub use self::dispatch::Derived;
+pub use self::heal::rewrite_queues;
+pub use self::keeper::{Debt, Keeper};
+pub use self::shelf::{Bounds, Shelf};
+pub use self::writer::{Alarms, Writer};

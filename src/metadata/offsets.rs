@@ -1,0 +1,54 @@
+//! Consumer offsets, in the terms of `consumerOffset.json`.
+
+use crate::format::config_json::ConsumerOffsets;
+use crate::format::position::QueueOffset;
+
+pub const OFFSETS_FILE: &str = "consumerOffset.json";
+
+/// How far one group has consumed one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOffset {
+    /// The consumer group.
+    pub group: String,
+    /// The queue's topic.
+    pub topic: String,
+    /// The queue's id.
+    pub queue: u32,
+    /// The next message to consume.
+    pub offset: QueueOffset,
+}
+
+impl ConsumerOffsets {
+    pub fn get(&self, group: &str, topic: &str, queue: u32) -> Option<u64> {
+        let offset = self.table.get(&format!("{topic}@{group}"))?.get(&queue.cast_signed())?;
+        u64::try_from(*offset).ok()
+    }
+
+    /// Says whether that is a change.
+    pub fn set(&mut self, group: &str, topic: &str, queue: u32, offset: u64) -> bool {
+        let queues = self.table.entry(format!("{topic}@{group}")).or_default();
+        queues.insert(queue.cast_signed(), offset.cast_signed()) != Some(offset.cast_signed())
+    }
+
+    /// Every offset. RocketMQ's -1, for none, is left out.
+    pub fn all(&self) -> Vec<GroupOffset> {
+        let mut all = Vec::new();
+        for (name, queues) in &self.table {
+            let Some((topic, group)) = name.split_once('@') else { continue };
+            all.extend(queues.iter().filter_map(|(&queue, &offset)| {
+                let (queue, offset) =
+                    (queue.try_into().ok()?, QueueOffset(offset.try_into().ok()?));
+                Some(GroupOffset { group: group.into(), topic: topic.into(), queue, offset })
+            }));
+        }
+        all
+    }
+
+    /// Says whether the topic had any.
+    pub fn remove_topic(&mut self, topic: &str) -> bool {
+        let before = self.table.len();
+        self.table.retain(|name, _| name.split_once('@').is_none_or(|name| name.0 != topic));
+        self.table.len() < before
+    }
+}

@@ -1,0 +1,60 @@
+//! Under `ASYNC_FLUSH`: the mapped file that is the tail buffer, and getting records back out of it.
+
+use std::path::PathBuf;
+
+use crate::commit_log::{LivePage, Rules, Scan, Segments, Source, Step};
+use crate::error::{IoContext, Result, if_present};
+use crate::format::names;
+use crate::io::{Access, Mapping};
+
+pub fn path(segments: &Segments) -> PathBuf {
+    segments.dir().join(names::TAIL_FILE)
+}
+
+/// Makes the file at its full size before it has its name: RocketMQ 5.5.1 deletes an empty one.
+pub fn create(segments: &Segments, bytes: u64) -> Result<Mapping> {
+    let path = path(segments);
+    segments.files.install(&path, |file| file.allocate(bytes))?;
+    segments.files.disk.map(&path).doing("map", &path)
+}
+
+struct Copied {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Source for Copied {
+    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
+        Ok(self.bytes.get((at - self.start) as usize..).and_then(|rest| rest.get(..len)))
+    }
+}
+
+/// The log from the record boundary `from` on, as far as the file holds whole records before
+/// `visible`. Each holds its own position under its CRC, so nothing from an earlier lap can pass.
+pub fn rescue(segments: &Segments, from: u64, visible: u64) -> Result<Vec<u8>> {
+    let file = match visible > from {
+        true => if_present(segments.files.open(path(segments), Access::Read))?,
+        false => None,
+    };
+    let Some(file) = file else { return Ok(Vec::new()) };
+    let capacity = file.size()?;
+    if !capacity.is_power_of_two() {
+        return Ok(Vec::new());
+    }
+    // A blank marker holds no position. After a restart, with pages of any age, it proves nothing.
+    let limit =
+        if LivePage::is_of_this_boot(&segments.files)? { u64::MAX } else { segments.end_of(from) };
+    let end = visible.min(limit).min(from + capacity);
+    let mut bytes = vec![0; (end - from) as usize];
+    let (head, wrapped) = bytes.split_at_mut((end - from).min(capacity - from % capacity) as usize);
+    file.read(head, from % capacity)?;
+    file.read(wrapped, 0)?;
+
+    let mut scan = Scan::new(segments, Copied { start: from, bytes }, from..end, Rules::Stored);
+    let mut whole_end = from;
+    while let Step::Record(record) = scan.step()? {
+        whole_end = record.end();
+    }
+    scan.source.bytes.truncate((whole_end - from) as usize);
+    Ok(scan.source.bytes)
+}
