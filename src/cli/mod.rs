@@ -1,0 +1,112 @@
+//! Arguments and printing. Data goes to standard output, progress and errors to standard error.
+
+mod inspect;
+mod lab;
+mod messages;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use ringstore::Settings;
+
+/// A message store with Apache RocketMQ's model and files, on io_uring.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Messages(messages::Command),
+    #[command(flatten)]
+    Inspect(inspect::Command),
+    #[command(flatten)]
+    Lab(lab::Command),
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Settings")]
+pub struct SettingsArgs {
+    /// Read settings from a broker.conf
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Set one setting, over the file's; `ringstore settings` lists them
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+impl SettingsArgs {
+    /// Reads the file and applies `--set`, naming the keys that have no effect.
+    pub fn resolve(&self) -> Result<Settings> {
+        let mut settings = Settings::new();
+        if let Some(path) = &self.config {
+            let ignored = settings.load(path).context(WrongCall::new("bad settings file"))?;
+            if !ignored.is_empty() {
+                tracing::warn!(
+                    "{}: ringstore does not act on {}",
+                    path.display(),
+                    ignored.join(", ")
+                );
+            }
+        }
+        for pair in &self.set {
+            let malformed = || WrongCall::new(format!("--set {pair}: expected KEY=VALUE"));
+            let (key, value) = pair.split_once('=').ok_or_else(malformed)?;
+            settings.set(key, value)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// An error in the call itself, which exits with status 2.
+#[derive(Debug)]
+pub struct WrongCall(String);
+
+impl WrongCall {
+    pub fn new(reason: impl fmt::Display) -> Self {
+        Self(reason.to_string())
+    }
+}
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(tracing::Level::WARN)
+        .with_target(false)
+        .without_time()
+        .init();
+    let outcome = match cli.command {
+        Command::Messages(command) => command.run(&cli.settings),
+        Command::Inspect(command) => command.run(&cli.settings),
+        Command::Lab(command) => command.run(&cli.settings),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error
+            .downcast_ref()
+            .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        let bad_setting = matches!(error.downcast_ref(), Some(ringstore::Error::Setting { .. }));
+        ExitCode::from(if bad_setting || error.is::<WrongCall>() { 2 } else { 1 })
+    })
+}

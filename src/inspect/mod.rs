@@ -1,0 +1,1 @@
+//! Looking at a store without opening it: scanning, verifying and repairing.

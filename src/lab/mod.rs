@@ -1,0 +1,1 @@
+//! The storage lab: bench, tune, doctor and reports. It uses the public API alone.

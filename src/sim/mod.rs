@@ -1,0 +1,1 @@
+//! A simulated disk under the production code, and random histories on it.

@@ -1,0 +1,375 @@
+//! Reads by topic, queue and offset, and finding a queue's offset for a time.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::engine::{Engine, Fault, Reading};
+use super::{Position, Store, StoredMessage};
+use crate::background::Bounds;
+use crate::error::Result;
+use crate::format::names::{self, QueueKey};
+use crate::format::position::QueueOffset;
+use crate::format::queue_entry::QueueEntry;
+use crate::format::record::{FIXED_BYTES, Flaw, Record};
+use crate::format::tags::TagFilter;
+
+/// A filtered read returns after this many entries, even with no match.
+const ENTRIES_SCANNED_MAX: u64 = 1 << 16;
+/// Entries are fetched in pieces of at most this many.
+const ENTRIES_AT_ONCE: u64 = 1 << 12;
+
+/// Which messages of a queue to read.
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    from: Position,
+    max_messages: usize,
+    max_bytes: u64,
+    tags: TagFilter,
+    raw: bool,
+    wait: Duration,
+}
+
+impl ReadRequest {
+    /// Up to 256 messages and 4 MiB from `offset` on, or from the queue's first if that has expired.
+    pub fn new(topic: &str, queue: u32, offset: impl Into<QueueOffset>) -> Self {
+        Self {
+            from: Position::new(topic, queue, offset),
+            max_messages: 256,
+            max_bytes: 4 << 20,
+            tags: TagFilter::default(),
+            raw: false,
+            wait: Duration::ZERO,
+        }
+    }
+
+    /// Moves the start, for instance to the last batch's [`Batch::next`].
+    #[must_use]
+    pub fn at(mut self, offset: impl Into<QueueOffset>) -> Self {
+        self.from.offset = offset.into().0;
+        self
+    }
+
+    /// The most messages to return. With 0 the read only reports the queue's offsets.
+    #[must_use]
+    pub fn max_messages(mut self, count: usize) -> Self {
+        self.max_messages = count;
+        self
+    }
+
+    /// The most bytes of records and expanded bodies to return. The first message comes whatever its
+    /// size.
+    #[must_use]
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+
+    /// Takes only messages with these tags. A batch can then be empty although the queue goes on.
+    #[must_use]
+    pub fn tags(mut self, tags: TagFilter) -> Self {
+        self.tags = tags;
+        self
+    }
+
+    /// Leaves compressed bodies as they are stored.
+    #[must_use]
+    pub fn raw(mut self) -> Self {
+        self.raw = true;
+        self
+    }
+
+    /// If there is no message yet, waits up to `timeout` for one.
+    #[must_use]
+    pub fn wait(mut self, timeout: Duration) -> Self {
+        self.wait = timeout;
+        self
+    }
+
+    fn is_answered_by(&self, batch: &Batch, deadline: Option<Instant>) -> bool {
+        !batch.messages.is_empty()
+            || self.max_messages == 0
+            || self.wait.is_zero()
+            || deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+}
+
+/// What a read of a queue found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// In queue order.
+    pub messages: Vec<StoredMessage>,
+    /// Where to go on reading.
+    pub next: QueueOffset,
+    /// The queue's first retained message.
+    pub first: QueueOffset,
+    /// One past its last: the offset that its next message will get.
+    pub end: QueueOffset,
+}
+
+/// Checks a topic for reading. RocketMQ's brokers make some that a put could not.
+pub(super) fn check_readable(topic: &str) -> Result<()> {
+    names::check_topic(&topic.replace('+', "_")).or_else(|_| names::check_topic(topic))
+}
+
+impl Reading<'_> {
+    /// `None` if it would have to block and may not.
+    fn read_queue(&self, request: &ReadRequest) -> Result<Option<Batch>, Fault> {
+        let (shelf, key) = (self.shelf, &request.from.key);
+        let Some(Bounds { first, end }) = shelf.bounds(key, self.may_block)? else {
+            return Ok(None);
+        };
+        let start = request.from.offset.max(first);
+        let scan_end =
+            end.min(start.saturating_add(ENTRIES_SCANNED_MAX.max(request.max_messages as u64)));
+        let mut batch = Batch {
+            messages: Vec::new(),
+            next: start.into(),
+            first: first.into(),
+            end: end.into(),
+        };
+        let mut bytes_left = request.max_bytes;
+        while batch.next.0 < scan_end && batch.messages.len() < request.max_messages {
+            let (next, room) = (batch.next.0, (request.max_messages - batch.messages.len()) as u64);
+            let count =
+                if request.tags.takes_all() { room } else { room.saturating_mul(8).max(256) };
+            let offsets = next..scan_end.min(next + count.min(ENTRIES_AT_ONCE));
+            match self.read_entries(request, offsets, &mut batch, &mut bytes_left) {
+                Ok(Some(true)) => {}
+                Ok(Some(false)) => break,
+                Ok(None) => return Ok(None),
+                // What comes before the damage is good. The next read starts at it and fails.
+                Err(_) if !batch.messages.is_empty() => break,
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(Some(batch))
+    }
+
+    /// Adds the messages at some of `offsets` to `batch`, and says whether it has room for more.
+    fn read_entries(
+        &self,
+        request: &ReadRequest,
+        offsets: Range<u64>,
+        batch: &mut Batch,
+        bytes_left: &mut u64,
+    ) -> Result<Option<bool>, Fault> {
+        let (shelf, key) = (self.shelf, &request.from.key);
+        let Some(entries) = shelf.entries(key, offsets.clone(), self.may_block)? else {
+            return Ok(None);
+        };
+        let mut readable = shelf.segments.start()..self.log_end();
+        let (mut wanted, mut places, mut wanted_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut examined = offsets.start;
+        let mut has_room = !entries.is_empty();
+        for entry in &entries {
+            if !entry.is_lost() {
+                match self.check_entry(entry, &readable) {
+                    Ok(()) => readable.start = entry.end(),
+                    Err(_) if examined > offsets.start => break,
+                    Err(reason) => {
+                        return Err(shelf.queue_files.damaged(key, examined, reason).into());
+                    }
+                }
+                if request.tags.may_match(entry.tag_code()) {
+                    let taken = batch.messages.len() + wanted.len();
+                    wanted_bytes += u64::from(entry.size());
+                    if taken == request.max_messages || taken > 0 && wanted_bytes > *bytes_left {
+                        // Tags that share a hash may yet make room.
+                        has_room = !wanted.is_empty();
+                        break;
+                    }
+                    wanted.push(entry.log_offset()..entry.end());
+                    places.push(examined);
+                }
+            }
+            examined += 1;
+        }
+
+        let Some(records) = self.fetch(&wanted)? else { return Ok(None) };
+        batch.messages.reserve(records.len());
+        for ((bytes, range), offset) in records.into_iter().zip(wanted).zip(places) {
+            batch.next = offset.into();
+            let mut message = self.check_record(bytes, range.start, key, offset)?;
+            if request.tags.takes_all() || request.tags.matches(message.tag()) {
+                if !request.raw {
+                    let expanded =
+                        message.expand(shelf.settings.max_expanded_bytes, &shelf.segments);
+                    message = expanded.map_err(Fault::Final)?;
+                }
+                if message.weight() > *bytes_left && !batch.messages.is_empty() {
+                    return Ok(Some(false));
+                }
+                *bytes_left = bytes_left.saturating_sub(message.weight());
+                batch.messages.push(message);
+            }
+        }
+        batch.next = examined.into();
+        Ok(Some(has_room))
+    }
+
+    #[inline]
+    fn check_entry(&self, entry: &QueueEntry, readable: &Range<u64>) -> Result<(), &'static str> {
+        if (entry.size() as usize) < FIXED_BYTES {
+            Err("the entry is empty")
+        } else if entry.log_offset() < readable.start
+            || entry.end()
+                > readable.end.min(self.shelf.segments.end_of(entry.log_offset().min(readable.end)))
+        {
+            Err("the entry points outside the log")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Checks a record, and that it is the one its entry stands for.
+    #[inline]
+    fn check_record(
+        &self,
+        bytes: Bytes,
+        log_offset: u64,
+        key: &QueueKey,
+        offset: u64,
+    ) -> Result<StoredMessage, Fault> {
+        let segments = &self.shelf.segments;
+        let record =
+            Record::parse(&bytes, log_offset, segments.check_for(log_offset)).map_err(|flaw| {
+                let damage = segments.damaged(log_offset, flaw);
+                // With size, magic and position right, the entry is not to blame.
+                if matches!(flaw, Flaw::BodyCrc | Flaw::RecordCrc) {
+                    Fault::Final(damage)
+                } else {
+                    damage.into()
+                }
+            })?;
+        if (record.queue_offset(), record.queue(), record.topic())
+            != (offset, key.queue, key.topic.as_bytes())
+            || !record.transaction().is_queued()
+        {
+            let reason = format!("the entry points at another message, at log offset {log_offset}");
+            return Err(self.shelf.queue_files.damaged(key, offset, &reason).into());
+        }
+        let layout = record.layout;
+        Ok(StoredMessage::new(bytes, layout))
+    }
+
+    /// The queue's bounds, and the first offset whose message was stored at or after `stored_ms`.
+    fn search_time(&self, mut probe: ReadRequest, stored_ms: i64) -> Result<(Bounds, u64), Fault> {
+        let bounds = self.shelf.bounds(&probe.from.key, true)?.unwrap_or_default();
+        let (mut low, mut high) = (bounds.first, bounds.end);
+        while low < high {
+            let middle = low.midpoint(high);
+            probe = probe.at(middle);
+            match self.read_queue(&probe)?.and_then(|mut batch| batch.messages.pop()) {
+                Some(message) if message.stored_ms() < stored_ms => {
+                    low = message.queue_offset().0 + 1
+                }
+                _ => high = middle,
+            }
+        }
+        Ok((bounds, low.min(bounds.end)))
+    }
+}
+
+/// Which end of a moment [`Store::offset_at_time`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// The first message stored at or after it, or the queue's end if there is none.
+    Lower,
+    /// The last message stored at or before it, or the queue's first if there is none.
+    Upper,
+}
+
+impl Engine {
+    fn read_now(&self, request: &ReadRequest) -> Result<Batch> {
+        self.read_queues(|reading| Ok(reading.read_queue(request)?.expect("it may block")))
+    }
+
+    fn offset_at_time(
+        &self,
+        topic: &str,
+        queue: u32,
+        stored_ms: i64,
+        boundary: Boundary,
+    ) -> Result<QueueOffset> {
+        check_readable(topic)?;
+        let probe = ReadRequest::new(topic, queue, 0).max_messages(1).raw();
+        let from_ms = stored_ms.saturating_add((boundary == Boundary::Upper).into());
+        let (bounds, offset) =
+            self.read_queues(|reading| reading.search_time(probe.clone(), from_ms))?;
+        Ok(QueueOffset(match boundary {
+            Boundary::Lower => offset,
+            Boundary::Upper => offset.saturating_sub(1).max(bounds.first),
+        }))
+    }
+}
+
+impl Store {
+    /// Reads one queue. It sees every put that was acknowledged before it began. A queue that does
+    /// not exist reads as empty.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::Error::Damaged) names a record that fails its checks. The messages before
+    /// it are returned first.
+    pub fn read(&self, request: &ReadRequest) -> Result<Batch> {
+        check_readable(&request.from.key.topic)?;
+        let deadline = Instant::now().checked_add(request.wait);
+        let mut request = request.clone();
+        loop {
+            let batch = self.engine().read_now(&request)?;
+            if request.is_answered_by(&batch, deadline) {
+                return Ok(batch);
+            }
+            request = request.at(batch.next);
+            self.engine().wait_for(std::slice::from_ref(&request.from), deadline)?;
+        }
+    }
+
+    /// [`Store::read`]. What is in memory it serves on the caller's thread.
+    pub async fn read_async(&self, request: &ReadRequest) -> Result<Batch> {
+        check_readable(&request.from.key.topic)?;
+        let deadline = Instant::now().checked_add(request.wait);
+        let mut request = request.clone();
+        loop {
+            let batch = match self.engine().read_from_memory(|reading| reading.read_queue(&request))
+            {
+                Some(batch) => batch,
+                None => {
+                    let request = request.clone();
+                    self.offload(move |engine| engine.read_now(&request)).await?
+                }
+            };
+            if request.is_answered_by(&batch, deadline) {
+                return Ok(batch);
+            }
+            request = request.at(batch.next);
+            self.wait_for_async(std::slice::from_ref(&request.from), deadline).await?;
+        }
+    }
+
+    /// Finds a queue's offset for a store time in Unix milliseconds.
+    pub fn offset_at_time(
+        &self,
+        topic: &str,
+        queue: u32,
+        stored_ms: i64,
+        boundary: Boundary,
+    ) -> Result<QueueOffset> {
+        self.engine().offset_at_time(topic, queue, stored_ms, boundary)
+    }
+
+    /// [`Store::offset_at_time`].
+    pub async fn offset_at_time_async(
+        &self,
+        topic: &str,
+        queue: u32,
+        stored_ms: i64,
+        boundary: Boundary,
+    ) -> Result<QueueOffset> {
+        let topic = topic.to_owned();
+        self.offload(move |engine| engine.offset_at_time(&topic, queue, stored_ms, boundary)).await
+    }
+}
