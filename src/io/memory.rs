@@ -66,6 +66,18 @@ pub fn aligned(len: usize, align: usize) -> BytesMut {
     buffer
 }
 
+/// Hints that the cache line at `address` will be written soon. Any address will do.
+#[inline]
+pub(super) fn prefetch_for_writing(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses nothing and cannot fault. CPUs without this one skip it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Hints that the cache line at `address` will be read soon. Any address will do.
 #[inline]
 pub fn prefetch<T>(address: *const T) {

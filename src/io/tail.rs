@@ -9,7 +9,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Mapping, prefetch};
+use super::memory::{Mapping, prefetch, prefetch_for_writing};
+
+/// How far ahead of itself a writer asks for cache lines.
+const PREFETCH_BYTES: usize = 4096;
 
 /// A range of log offsets in one ring.
 #[derive(Debug)]
@@ -51,6 +54,10 @@ impl Claim {
     pub fn write(&mut self, at: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the parts are disjoint and inside this claim, which nothing else may touch.
         let [first, second] = self.0.parts(at, len).map(|part| unsafe { &mut *part });
+        // The device has read this memory since it was last written, so each line is a cache miss.
+        for line in (0..len.min(PREFETCH_BYTES)).step_by(64) {
+            prefetch_for_writing(first.as_ptr().wrapping_add(len.max(PREFETCH_BYTES) + line));
+        }
         let mut joined = Vec::new();
         if !second.is_empty() {
             joined.resize(len, 0);

@@ -41,9 +41,12 @@ impl Placement {
             }
         }
         let background = named_background.map_or(allowed[allowed.len() - 1], |cpus| cpus[0]);
-        let others: Vec<usize> = allowed.iter().copied().filter(|&cpu| cpu != background).collect();
-        let unnamed = if others.is_empty() { &allowed } else { &others };
-        let cpus = settings.reactor_cpus.as_ref().unwrap_or(unnamed);
+        // Producers encode, so they need a core that none of our threads keeps interrupting. Reactors
+        // take cores from the last down, and on a small machine share the background's.
+        let others = allowed.iter().rev().copied().filter(|&cpu| cpu != background);
+        let mut unnamed: Vec<usize> = others.take(allowed.len().saturating_sub(2)).collect();
+        unnamed.push(background);
+        let cpus = settings.reactor_cpus.as_ref().unwrap_or(&unnamed);
         let auto = (settings.reactor_cpus.as_ref().map(Vec::len))
             .unwrap_or_else(|| quota.saturating_sub(1).clamp(1, AUTO_REACTORS_MAX));
         let count = settings.reactors.map_or(auto.min(64), |count| count as usize);
@@ -62,14 +65,16 @@ mod tests {
     }
 
     #[test]
-    fn reactors_leave_a_core_to_the_background_and_stay_within_the_quota() {
+    fn reactors_leave_a_core_to_producers_and_stay_within_the_quota() {
+        let eight = [0, 1, 2, 3, 4, 5, 6, 7];
         assert_eq!(reactors(&[5], 1, Settings::new()), [5]);
-        assert_eq!(reactors(&[2, 4, 6], 3, Settings::new()), [2, 4]);
-        assert_eq!(reactors(&[0, 1, 2, 3, 4, 5, 6, 7], 8, Settings::new()), [0, 1, 2, 3]);
-        assert_eq!(reactors(&[0, 1, 2, 3, 4, 5, 6, 7], 2, Settings::new()), [0]);
+        assert_eq!(reactors(&[0, 1], 2, Settings::new()), [1]);
+        assert_eq!(reactors(&[2, 4, 6], 3, Settings::new()), [4, 6]);
+        assert_eq!(reactors(&eight, 8, Settings::new()), [6, 5, 4, 3]);
+        assert_eq!(reactors(&eight, 2, Settings::new()), [6]);
         assert_eq!(
             reactors(&[0, 1, 2], 3, Settings::new().reactors(3).background_cpu(0)),
-            [1, 2, 1]
+            [2, 0, 2]
         );
         assert_eq!(reactors(&[0, 1], 2, Settings::new().pin_threads(false)), [0, 1]);
         assert!(Placement::among(vec![0, 1], 2, &Settings::new().reactor_cpus(vec![7])).is_err());
