@@ -1,1 +1,6 @@
-//! Looking at a store without opening it: scanning, verifying and repairing.
+//! Looking into a store and rescuing it. Unlike [`Store`](crate::Store), these go on past damage.
+
+mod scan;
+mod walk;
+
+pub use self::scan::{Scanned, scan};
