@@ -17,6 +17,9 @@ use crate::key_index::IndexFiles;
 use crate::metadata::{self, JavaCheckpointFile, StateFile};
 use crate::settings::{IoBackend, Settings};
 
+/// Lies in `commitlog/` while a repair is unfinished, so that RocketMQ refuses the directory too.
+pub const REPAIR_JOURNAL: &str = "finish-ringstore-repair-first";
+
 pub struct Survey {
     pub segments: Arc<Segments>,
     /// The starts of the segment files, in order, without an empty last one.
@@ -88,6 +91,11 @@ impl Survey {
     /// a read finds out about the others.
     pub fn check_segments(&self) -> Result<()> {
         let segments = &self.segments;
+        let journal = segments.dir().join(REPAIR_JOURNAL);
+        if segments.files.stat(&journal)?.is_some() {
+            let reason = "a repair was interrupted; run `ringstore repair` again";
+            return Err(Error::damaged(journal, 0, reason));
+        }
         if let Some(&odd) = self.starts.iter().find(|start| !start.is_multiple_of(segments.bytes)) {
             let path = segments.dir().join(names::offset_name(odd));
             let reason = format!("its name is no multiple of the segment size, {}", segments.bytes);

@@ -80,7 +80,7 @@ pub fn judge(
 }
 
 /// Just past the last byte in `range` that is not zero.
-fn dirt_end(segments: &Segments, range: Range<u64>) -> Result<Option<u64>> {
+pub fn dirt_end(segments: &Segments, range: Range<u64>) -> Result<Option<u64>> {
     let mut found = None;
     Stream::new(segments, Overlay::default(), range.end).visit(range, |at, bytes| {
         // Folding without an early exit lets the compiler use vector instructions.
