@@ -149,7 +149,8 @@ impl Log {
     #[inline]
     pub(super) fn can_admit(&self, state: &State) -> bool {
         let Some((_, waiting)) = state.admission.line.first_key_value() else { return false };
-        waiting.messages.as_ref().is_some_and(|messages| {
+        // A failed log appends nothing: settling it refuses the whole line.
+        waiting.messages.as_ref().filter(|_| state.failure.is_none()).is_some_and(|messages| {
             let next = messages.get(waiting.done);
             next.is_none_or(|next| !matches!(self.obstacle_to(state, next), Some(Stop::NoRoom)))
         })

@@ -47,19 +47,6 @@ pub(super) enum Stop {
 }
 
 impl Log {
-    /// Checks a message against the store's limits.
-    #[inline]
-    pub fn check_size(&self, message: &Message<'_>) -> Result<()> {
-        let too_large = |size, limit, setting| Err(Error::TooLarge { size, limit, setting });
-        let body_bytes = message.body().len() as u64;
-        if body_bytes > self.settings.max_message_bytes {
-            return too_large(body_bytes, self.settings.max_message_bytes, "maxMessageSize");
-        }
-        let (size, limit) =
-            (self.size_of(message), self.limits.segment_bytes - PREFIX_BYTES as u64);
-        if size > limit { too_large(size, limit, "mappedFileSizeCommitLog") } else { Ok(()) }
-    }
-
     #[inline]
     fn size_of(&self, message: &Message<'_>) -> u64 {
         record::encoded_size(message, &self.settings.store_host) as u64
@@ -108,7 +95,7 @@ impl Log {
         }
     }
 
-    /// Whether `message`, appended now, would start a segment, and where it would end.
+    /// Where `message` would start and end if it came at `at`.
     #[inline]
     fn fit(&self, message: &Message<'_>, at: u64, segment_end: u64) -> (u64, u64) {
         let size = self.size_of(message);

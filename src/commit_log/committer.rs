@@ -5,7 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::commit::Work;
@@ -144,6 +144,17 @@ impl Log {
         }
     }
 
+    /// Ready once no blocking caller is inside a write or a sync. Even on a failed log, such a write
+    /// must land before the lock is freed, or it could land on the next writer's records.
+    pub fn poll_callers_done(&self, waker: &Waker) -> Poll<()> {
+        let mut state = self.lock();
+        if !state.caller_committing {
+            return Poll::Ready(());
+        }
+        state.closer = Some(waker.clone());
+        Poll::Pending
+    }
+
     /// Commits up to `end` on this thread if nothing is in flight, and settles the state either way.
     #[inline]
     pub(super) fn commit_if_idle<'a>(&'a self, mut state: MutexGuard<'a, State>, end: u64) {
@@ -167,6 +178,7 @@ impl Log {
             self.complete(&mut state, op, outcome, now, &mut wakers);
         }
         state.caller_committing = false;
+        wakers.extend(state.closer.take());
         self.settle_into(state, &mut wakers);
         wakers.into_iter().for_each(Waker::wake);
     }

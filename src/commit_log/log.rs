@@ -128,6 +128,8 @@ pub(super) struct State {
     pub group_at: Option<Duration>,
     /// A blocking caller has the committer's role.
     pub caller_committing: bool,
+    /// Waits for that caller, in order to close the store.
+    pub closer: Option<Waker>,
     /// One bit for each reactor that sleeps and could take more work.
     pub reactors_free: u64,
     /// A reactor was woken and has not looked yet.
@@ -203,6 +205,7 @@ impl Log {
             flush_to: end,
             group_at: None,
             caller_committing: false,
+            closer: None,
             reactors_free: 0,
             reactor_called: false,
             dispatch_to: end,
@@ -414,7 +417,8 @@ impl Log {
     /// what is not dispatched and every block that may still be written.
     pub fn view(&self, from: u64) -> TailView<'_> {
         let mut state = self.lock();
-        let Marks { visible, durable } = state.marks;
+        // Room is freed by this durable mark, which may not be published yet.
+        let (visible, durable) = (state.marks.visible, state.commit.durable());
         let block_bytes = self.limits.block_bytes;
         // A pin on the oldest bytes would make producers wait.
         let safe = (state.tail.claimed() + self.limits.tail_bytes / 4)

@@ -9,6 +9,8 @@ use std::time::Duration;
 use self::syntax::{Address, Choice, Count, CpuList, Optional, Size, Span, Spans, Syntax};
 use crate::error::{Error, Result};
 use crate::format::compression::Codec;
+use crate::format::message::Message;
+use crate::format::record::{self, PREFIX_BYTES};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -247,6 +249,29 @@ impl Settings {
     pub fn get(&self, key: &str) -> Option<String> {
         let row = self.describe().into_iter().find(|row| row.key.eq_ignore_ascii_case(key))?;
         Some(row.value)
+    }
+
+    /// Checks `message` as a put would, without a store. An existing store's segments may be smaller.
+    #[inline]
+    pub fn check_message(&self, message: &Message<'_>) -> Result<()> {
+        self.check_message_for(message, self.segment_bytes.unwrap_or(GIB))
+    }
+
+    #[inline]
+    pub(crate) fn check_message_for(
+        &self,
+        message: &Message<'_>,
+        segment_bytes: u64,
+    ) -> Result<()> {
+        message.check()?;
+        let too_large = |size, limit, setting| Err(Error::TooLarge { size, limit, setting });
+        let body_bytes = message.body().len() as u64;
+        if body_bytes > self.max_message_bytes {
+            return too_large(body_bytes, self.max_message_bytes, "maxMessageSize");
+        }
+        let size = record::encoded_size(message, &self.store_host) as u64;
+        let limit = segment_bytes.saturating_sub(PREFIX_BYTES as u64);
+        if size > limit { too_large(size, limit, "mappedFileSizeCommitLog") } else { Ok(()) }
     }
 
     pub(crate) fn without_sizes(self) -> Self {

@@ -76,10 +76,16 @@ impl Engine {
     fn delete_topic(&self, topic: &str) -> Result<()> {
         names::check_topic(topic)?;
         let writer = self.writer()?;
-        self.shelf.offsets.change(|offsets| offsets.remove_topic(topic));
-        writer.save_offsets()?;
+        let remove_offsets = || {
+            self.shelf.offsets.change(|offsets| offsets.remove_topic(topic));
+            writer.save_offsets()
+        };
+        remove_offsets()?;
         self.put(&[Message::topic_deletion(topic)])?;
         self.flush()?;
+        // A consumer may have committed another until the marker was dispatched.
+        writer.catch_up()?;
+        remove_offsets()?;
         writer.checkpoint_now()
     }
 }
@@ -123,13 +129,17 @@ impl Store {
         let (writer, offset) = (self.engine().writer()?, offset.into().0);
         writer.catch_up()?;
         let name = QueueRef { topic: topic.as_bytes(), queue };
-        let end = writer.shelf.derived.lock().queues.get(name).map_or(0, |queue| queue.next);
+        let mut end = 0;
+        // Checking and setting are one step, so that a topic's deletion comes before or after both.
+        writer.shelf.offsets.change(|offsets| {
+            end = writer.shelf.derived.lock().queues.get(name).map_or(0, |queue| queue.next);
+            offset <= end && offsets.set(group, topic, queue, offset)
+        });
         if offset > end {
             let reason =
                 format!("offset {offset} is beyond the end of {topic}/{queue}, which is {end}");
             return Err(Error::InvalidArgument(reason));
         }
-        writer.shelf.offsets.change(|offsets| offsets.set(group, topic, queue, offset));
         // A close that began meanwhile may have saved the offsets already.
         self.engine().check_open()
     }

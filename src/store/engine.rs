@@ -7,6 +7,7 @@ use std::task::Waker;
 use bytes::Bytes;
 
 use super::offload::Pool;
+use super::park;
 use super::put::Pending;
 use super::threads::Threads;
 use crate::background::{Shelf, Writer};
@@ -236,6 +237,7 @@ impl Engine {
                 let flushed =
                     Pending::new(&*writer.log, writer.log.flush(true), Mark::Durable).wait();
                 self.refuse_calls();
+                park::until_ready(None, |waker| writer.log.poll_callers_done(waker));
                 threads.stop();
                 writer.finish().and(flushed.map(drop))
             }

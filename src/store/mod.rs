@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use self::admin::QueueInfo;
 pub(crate) use self::engine::Engine;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) use self::engine::Role;
 pub use self::find::{FindCursor, FindRequest, Found};
 pub use self::log_read::LogBatch;

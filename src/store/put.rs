@@ -186,8 +186,7 @@ impl Engine {
     ) -> Result<(&Arc<Log>, Appended)> {
         let log = &self.writer()?.log;
         for message in messages {
-            message.check()?;
-            log.check_size(message)?;
+            self.shelf.settings.check_message_for(message, self.shelf.sizes.segment_bytes)?;
         }
         Ok((log, log.append(&compress(messages, &self.shelf.settings), when_full, caller)?))
     }

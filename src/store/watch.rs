@@ -49,13 +49,14 @@ struct Watch<'a> {
 impl Watch<'_> {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Vec<usize>>> {
         self.writer.catch_up()?;
+        let _old_wakers;
         let mut derived = self.engine.shelf.derived.lock();
         self.engine.check_open()?;
         let reached = reached(&derived, self.positions);
         if !reached.is_empty() {
             return Poll::Ready(Ok(reached));
         }
-        self.withdraw(&mut derived);
+        _old_wakers = self.withdraw(&mut derived);
         derived.watches += 1;
         let number = *self.number.insert(derived.watches);
         for position in self.positions {
@@ -65,22 +66,25 @@ impl Watch<'_> {
         Poll::Pending
     }
 
-    fn withdraw(&self, derived: &mut Derived) {
+    /// Returns the wakers, to be dropped after the lock: dropping one can drop a task that waits too.
+    fn withdraw(&self, derived: &mut Derived) -> Vec<(u64, Waker)> {
+        let mut withdrawn = Vec::new();
         for position in self.positions.iter().filter(|_| self.number.is_some()) {
             if let Some(watchers) = derived.watchers.get_mut(&position.key) {
-                watchers.retain(|watcher| Some(watcher.0) != self.number);
+                withdrawn.extend(watchers.extract_if(.., |watcher| Some(watcher.0) == self.number));
                 if watchers.is_empty() {
                     derived.watchers.remove(&position.key);
                 }
             }
         }
+        withdrawn
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         if self.number.is_some() {
-            self.withdraw(&mut self.engine.shelf.derived.lock());
+            let _old_wakers = self.withdraw(&mut self.engine.shelf.derived.lock());
         }
     }
 }
