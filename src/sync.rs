@@ -1,17 +1,24 @@
-//! The locks and atomics behind every hand-off between threads.
+//! The locks and atomics behind every hand-off between threads. Under `--cfg ringstore_loom` the
+//! tests get loom's, so that the models run the production code.
 
-pub(crate) use std::sync::MutexGuard;
+#[cfg(not(all(test, ringstore_loom)))]
+use std::sync as base;
 use std::sync::PoisonError;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+#[cfg(all(test, ringstore_loom))]
+use loom::sync as base;
+
+pub(crate) use self::base::MutexGuard;
+pub(crate) use self::base::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// A mutex that outlives a panic. A panicking store thread fails the store, and `close` must still
 /// get in to wake the waiters.
 #[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+pub(crate) struct Mutex<T>(base::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
+        Self(base::Mutex::new(value))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
