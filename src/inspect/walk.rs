@@ -5,11 +5,13 @@ use std::convert::Infallible;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
+use super::Progress;
 use crate::commit_log::{
     LivePage, Marks, Overlay, Rules, Scan, Segments, Source, Step, Stream, UNSYNCED_BYTES_MAX,
 };
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::format::names;
+use crate::format::queue_entry::QueueEntry;
 use crate::format::record::{Flaw, Record, Transaction};
 use crate::format::state::Table;
 use crate::io::{Files, Holder};
@@ -31,7 +33,6 @@ pub fn is_filler(record: &Record<'_>) -> bool {
 }
 
 /// Each deleted topic, and where in the log that last happened.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Deletions(pub BTreeMap<String, u64>);
 
 impl Deletions {
@@ -129,21 +130,23 @@ impl Snapshot {
         Ok(Deletions(found))
     }
 
-    /// [`Self::walk`] from start to end. Now and then it reports the bytes done, and of how many.
+    /// [`Self::walk`] from start to end.
     pub fn walk_all(
         &self,
-        mut progress: impl FnMut(u64, u64),
+        stage: &'static str,
+        mut progress: impl FnMut(Progress),
         mut visit: impl FnMut(Met<'_>) -> Result<()>,
     ) -> Result<Ending> {
         let Range { start, end } = self.survey.extent();
         let end =
             if self.survey.ours { self.marks.visible.max(self.survey.state.durable) } else { end };
-        let (total, mut due) = (end.saturating_sub(start), start);
+        let (total_bytes, mut due) = (end.saturating_sub(start), start);
         let ControlFlow::Continue(ending) = self.walk(start, |met| {
             if let Met::Record(record) = &met
                 && record.log_offset() >= due
             {
-                progress((record.log_offset() - start).min(total), total);
+                let done_bytes = (record.log_offset() - start).min(total_bytes);
+                progress(Progress { stage, done_bytes, total_bytes });
                 due = record.log_offset() + (16 << 20);
             }
             visit(met).map(ControlFlow::<Infallible>::Continue)
@@ -211,6 +214,33 @@ impl Snapshot {
         }
     }
 
+    /// Whether records that RocketMQ had flushed are gone from the end of its log without a trace.
+    /// Otherwise queue entries beyond the end are left over from a tail that it cut itself.
+    pub fn lacks_flushed_tail(&self, ending: &Ending) -> bool {
+        let survey = &self.survey;
+        let lacks_segment = survey.closed && ending.end >= survey.extent().end;
+        !survey.ours
+            && self.holder == Holder::Nobody
+            && (lacks_segment || survey.java.log_ms.get() > ending.stored_ms)
+    }
+
+    /// Whether there is a good reason that `entry` has no record. `damage` is in log order.
+    pub fn explains(&self, entry: &QueueEntry, damage: &[Range<u64>]) -> bool {
+        let at = entry.log_offset();
+        entry.is_used()
+            && (entry.is_lost() || at < self.segments().start() || is_within(damage, at))
+    }
+
+    /// The segment files whose names fit no segment.
+    pub fn misnamed(&self) -> impl Iterator<Item = Error> {
+        let segments = self.segments();
+        let odd = self.survey.starts.iter().filter(|start| !start.is_multiple_of(segments.bytes));
+        odd.map(|&start| {
+            let reason = "no segment can have this name; move the file out of commitlog/";
+            Error::damaged(segments.dir().join(names::offset_name(start)), 0, reason)
+        })
+    }
+
     pub fn scan(&self, range: Range<u64>, overlay: Overlay) -> Scan<'_, Remains<'_>> {
         let stream = Stream::new(self.segments(), overlay, range.end);
         let source = Remains { snapshot: self, stream, padded: Vec::new() };
@@ -241,7 +271,9 @@ impl Snapshot {
             Err(Error::Damaged { .. }) => {
                 Ok(Verdict::DamagedUntil(match self.next_record(at..extent_end)? {
                     Some(next) => next,
-                    None => segments.end_of(at),
+                    None => torn_tail::dirt_end(segments, at..extent_end)?
+                        .unwrap_or(at + 1)
+                        .max(durable),
                 }))
             }
             Err(other) => Err(other),
@@ -319,4 +351,10 @@ impl Source for Remains<'_> {
 pub fn damage_error(segments: &Segments, range: &Range<u64>, flaw: Flaw) -> Error {
     segments
         .damaged(range.start, format!("{flaw}; no intact record before log offset {}", range.end))
+}
+
+/// Whether one of `ranges`, which are in order, holds `log_offset`.
+pub fn is_within(ranges: &[Range<u64>], log_offset: u64) -> bool {
+    let next = ranges.partition_point(|range| range.end <= log_offset);
+    ranges.get(next).is_some_and(|range| range.contains(&log_offset))
 }
