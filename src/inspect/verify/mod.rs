@@ -100,7 +100,7 @@ pub fn verify(
         let (start, deletions) = (now.segments().start(), now.deletions()?);
         findings.excuse(|Subject { queue, log_offset }| {
             log_offset.is_some_and(|at| {
-                at < start && start > segments.start()
+                at < start
                     || queue.as_ref().is_some_and(|key| deletions.cover(key.topic.as_bytes(), at))
             })
         });

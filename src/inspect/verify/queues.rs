@@ -40,6 +40,8 @@ struct Reader<'a> {
     snapshot: &'a Snapshot,
     files: QueueFiles,
     window_entries: u64,
+    /// Where the log started when the table was true.
+    first_at: u64,
 }
 
 pub struct QueueCheck<'a> {
@@ -72,6 +74,7 @@ impl<'a> QueueCheck<'a> {
         let reader = Reader {
             snapshot,
             files: QueueFiles::new(snapshot.segments().files.clone(), file_bytes),
+            first_at: snapshot.segments().start().min(until.saturating_sub(1)),
             window_entries: share.clamp(WINDOW_ENTRIES.start, WINDOW_ENTRIES.end),
         };
         Self { reader, settings, until, tracks, remade: HashSet::new(), compared: 0 }
@@ -217,7 +220,7 @@ impl Reader<'_> {
     ) -> Result<()> {
         let Some(filed) = track.filed.clone() else { return Ok(()) };
         let log_start = self.snapshot.segments().start();
-        let (mut offset, at) = track.seen.unwrap_or((filed.start, log_start));
+        let (mut offset, at) = track.seen.unwrap_or((filed.start, self.first_at));
         let subject = || Subject { queue: Some(key.clone()), log_offset: Some(at) };
         while offset < end.min(filed.end) {
             let error = match (self.entry(key, track, offset)?, &track.unreadable) {
