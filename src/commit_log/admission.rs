@@ -125,10 +125,12 @@ impl Log {
 
     /// The placements of a put that has left the line. If it has not, `waker` is woken later.
     pub fn poll_ticket(&self, ticket: &Ticket, waker: &Waker) -> Poll<Result<Placements>> {
+        // Dropping a waker can drop a task and its puts, so the old one outlives the lock.
+        let mut waker = Some(waker.clone());
         let admission = &mut self.lock().admission;
         match admission.line.get_mut(&ticket.0) {
             Some(waiting) => {
-                waiting.waker = Some(waker.clone());
+                std::mem::swap(&mut waiting.waker, &mut waker);
                 Poll::Pending
             }
             None => {

@@ -1,7 +1,7 @@
 //! Fetching records by position: from memory at the tail, through the page cache behind it.
 //!
 //! Only blocks that will never be written again are read from the segments, so the page cache never
-//! holds the tail. The kernel's read-ahead is off, since it could run into that tail.
+//! holds the tail. Reads go without the kernel's read-ahead, which could run into that tail.
 
 use std::io;
 use std::ops::Range;
@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use super::Segments;
+use super::mapped::Mapped;
+use super::{Overlay, Segments};
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::format::record::Flaw;
 use crate::io::{Action, Channel, Op};
@@ -31,6 +32,15 @@ const STRETCHES_TRACKED: usize = 1024;
 pub trait Recent {
     fn range(&self) -> Range<u64>;
     fn copy(&self, at: u64, to: &mut [u8]);
+}
+
+/// What a fetch may use, beside all that comes before it here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Means {
+    /// It never blocks, and answers `None` instead.
+    Memory,
+    Reads,
+    Mappings,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,20 +70,49 @@ impl Backlog {
         }
     }
 
-    /// The bytes of each of `wanted`: ranges in rising order, each inside one segment and below the
-    /// end of `recent`. Memory is copied and `recent` dropped before the disk is touched. Without
-    /// `may_block` the answer is `None` if the disk would be.
-    pub fn fetch(
+    /// The bytes of each of `wanted`, with what `check` makes of them. The ranges are in rising order,
+    /// each inside one segment and below the end of `recent`. Memory is copied and `recent` dropped
+    /// before the disk is touched.
+    #[inline]
+    pub fn fetch<T>(
         &self,
         wanted: &[Range<u64>],
         recent: impl Recent,
-        may_block: bool,
-    ) -> Result<Option<Vec<Bytes>>> {
+        means: Means,
+        mut check: impl FnMut(u64, &[u8]) -> T,
+    ) -> Result<Option<Vec<(Bytes, T)>>> {
         let memory_start = recent.range().start;
         let from_segments = wanted.partition_point(|range| range.start < memory_start);
-        if from_segments > 0 && !may_block {
+        if from_segments > 0 && means == Means::Memory {
             return Ok(None);
         }
+        self.records_from_memory
+            .fetch_add((wanted.len() - from_segments) as u64, Ordering::Relaxed);
+        self.records_from_segments.fetch_add(from_segments as u64, Ordering::Relaxed);
+
+        let records = if means == Means::Mappings && Mapped::suits(wanted, memory_start) {
+            drop(recent);
+            let mut checked = Vec::with_capacity(wanted.len());
+            let copied = |bytes: &[u8]| checked.push(check(wanted[checked.len()].start, bytes));
+            if let Some(buffer) = self.segments.mapped.copy(&self.segments, wanted, copied) {
+                let mut buffer = Bytes::from(buffer);
+                let records =
+                    wanted.iter().map(|range| buffer.split_to((range.end - range.start) as usize));
+                return Ok(Some(records.zip(checked).collect()));
+            }
+            self.gather(wanted, Overlay { start: memory_start, bytes: Bytes::new() })?
+        } else {
+            self.gather(wanted, recent)?
+        };
+        let checked = |(bytes, range): (Bytes, &Range<u64>)| {
+            let checked = check(range.start, &bytes);
+            (bytes, checked)
+        };
+        Ok(Some(records.into_iter().zip(wanted).map(checked).collect()))
+    }
+
+    fn gather(&self, wanted: &[Range<u64>], recent: impl Recent) -> Result<Vec<Bytes>> {
+        let memory_start = recent.range().start;
         // One buffer holds the runs back to back, and every record is a slice of it.
         let mut runs: Vec<Range<u64>> = Vec::new();
         let mut places = Vec::with_capacity(wanted.len());
@@ -111,14 +150,11 @@ impl Backlog {
         drop(recent);
 
         if !reads.is_empty() {
-            self.read_ahead(&wanted[..from_segments], memory_start);
+            self.read_ahead(wanted, memory_start);
             buffer = self.read(&reads, buffer)?;
         }
-        let from_memory = wanted.len() - from_segments;
-        self.records_from_memory.fetch_add(from_memory as u64, Ordering::Relaxed);
-        self.records_from_segments.fetch_add(from_segments as u64, Ordering::Relaxed);
         let buffer = buffer.freeze();
-        Ok(Some(places.into_iter().map(|place| buffer.slice(place)).collect()))
+        Ok(places.into_iter().map(|place| buffer.slice(place)).collect())
     }
 
     /// Reads each range into `buffer`, so that it ends at the position beside it.

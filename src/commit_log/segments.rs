@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::floor;
+use super::mapped::Mapped;
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::format::names;
 use crate::format::record::Check;
@@ -63,6 +64,7 @@ pub struct Segments {
     writing_from: AtomicU64,
     /// Most recently used first.
     readers: Mutex<VecDeque<(u64, Handle)>>,
+    pub(super) mapped: Mapped,
 }
 
 impl Segments {
@@ -76,6 +78,7 @@ impl Segments {
             encoded_until: AtomicU64::new(u64::MAX),
             writing_from: AtomicU64::new(u64::MAX),
             readers: Mutex::default(),
+            mapped: Mapped::default(),
         }
     }
 
@@ -211,6 +214,7 @@ impl Segments {
     pub fn expire_before(&self, start: u64) {
         self.start.fetch_max(start, Ordering::AcqRel);
         self.readers.lock().retain(|reader| reader.0 >= start);
+        self.mapped.forget_before(start);
     }
 
     /// Removes one segment durably, so that a power cut cannot leave a hole in the log.
@@ -222,5 +226,6 @@ impl Segments {
 
     pub fn close_readers(&self) {
         self.readers.lock().clear();
+        self.mapped.forget_before(u64::MAX);
     }
 }

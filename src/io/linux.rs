@@ -18,8 +18,8 @@ use super::blocking::BlockingDriver;
 use super::lock::{self, FileLock};
 use super::uring::{self, UringDriver};
 use super::{
-    Access, DirEntry, Disk, Driver, DriverOptions, File, Holder, Mapping, Stat, SyncScope,
-    WriterLock,
+    Access, DirEntry, Disk, Driver, DriverOptions, File, Holder, MappedFile, Mapping, Stat,
+    SyncScope, WriterLock,
 };
 use crate::error::Result;
 
@@ -236,6 +236,10 @@ impl File for LinuxFile {
 
     fn forget_cache(&self) {
         let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
+    }
+
+    fn map_for_reading(&self) -> Option<MappedFile> {
+        MappedFile::of(&self.file).ok()
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {

@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, BytesMut};
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 /// Page-aligned memory, reached only through raw pointers.
 #[derive(Debug)]
@@ -41,6 +42,62 @@ impl Mapping {
 
     pub(super) fn sync(&self, at: usize, len: usize) -> io::Result<()> {
         self.0.flush_range(at, len)
+    }
+}
+
+/// A whole file, mapped for reading. Its bytes are only ever copied out.
+#[derive(Debug)]
+pub struct MappedFile(MmapRaw);
+
+/// A range of a [`MappedFile`] whose pages were there a moment ago.
+pub struct Pages<'a>(&'a MappedFile, Range<usize>);
+
+impl MappedFile {
+    pub(super) fn of(file: &std::fs::File) -> io::Result<Self> {
+        let mapping = MmapOptions::new().map_raw_read_only(file)?;
+        // The kernel then reads ahead in huge pages, where the file system has them.
+        let _ = mapping.advise(Advice::HugePage);
+        Ok(Self(mapping))
+    }
+
+    /// Reads and maps the pages of `range`. A read error or a short file fails here, where touching
+    /// the page would raise `SIGBUS`. Needs Linux 5.14.
+    pub fn populate(&self, range: Range<usize>) -> io::Result<Pages<'_>> {
+        if range.end > self.0.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.0.advise_range(Advice::PopulateRead, range.start, range.len())?;
+        Ok(Pages(self, range))
+    }
+
+    /// Takes the pages of `range` out of this process's resident set. They stay in the page cache.
+    pub fn release(&self, range: Range<usize>) {
+        if range.end <= self.0.len() {
+            // SAFETY: the range is inside a shared, read-only mapping, which reads the same afterwards.
+            let _ = unsafe {
+                self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len())
+            };
+        }
+    }
+}
+
+impl Pages<'_> {
+    #[inline]
+    pub fn append_to(&self, buffer: &mut Vec<u8>, range: Range<usize>) {
+        assert!(self.1.start <= range.start && range.end <= self.1.end);
+        buffer.reserve(range.len());
+        // SAFETY: the source is inside the mapping, the target is reserved, and the copy initialises it.
+        unsafe {
+            let target = buffer.as_mut_ptr().add(buffer.len());
+            target.copy_from_nonoverlapping(self.0.0.as_ptr().add(range.start), range.len());
+            buffer.set_len(buffer.len() + range.len());
+        }
+    }
+
+    /// Hints at the start of `range`. The hardware follows a longer run by itself.
+    #[inline]
+    pub fn prefetch(&self, range: Range<usize>) {
+        range.step_by(64).take(24).for_each(|at| prefetch(self.0.0.as_ptr().wrapping_add(at)));
     }
 }
 

@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use self::bell::Bell;
 pub use self::files::{Files, Handle};
 pub use self::linux::LinuxDisk;
-pub use self::memory::{Mapping, SharedPage, aligned, prefetch};
+pub use self::memory::{MappedFile, Mapping, SharedPage, aligned, prefetch};
 pub use self::op::{Action, Channel, Driver, Op, Source};
 pub use self::tail::{Claim, Pinned, Tail};
 use crate::error::Result;
@@ -140,6 +140,9 @@ pub trait File: Send + Sync {
     fn will_need(&self, _range: Range<u64>) {}
     /// Drops the file's clean pages from the page cache, so that reads show what the device has.
     fn forget_cache(&self) {}
+    fn map_for_reading(&self) -> Option<MappedFile> {
+        None
+    }
     /// For io_uring.
     fn fd(&self) -> Option<BorrowedFd<'_>> {
         None

@@ -215,6 +215,8 @@ settings! {
     "commitDelay" commit_delay(Duration): Duration = Duration::ZERO, Span::millis(0..=1000);
     /// Lets a blocking put that finds the log idle write and sync on its own thread.
     "callerCommits" caller_commits(bool): bool = true, SWITCH;
+    /// Copies dense runs of the backlog out of mapped segments, not with a read for each record.
+    "mappedReads" mapped_reads(bool): bool = true, SWITCH;
     /// Registers the tail buffer with each ring. It counts against `ulimit -l` once per reactor.
     "registeredBuffers" registered_buffers(bool): bool = false, SWITCH;
     /// Gives each ring a kernel thread that polls for submissions.

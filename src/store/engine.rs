@@ -11,7 +11,7 @@ use super::park;
 use super::put::Pending;
 use super::threads::Threads;
 use crate::background::{Shelf, Writer};
-use crate::commit_log::{Mark, Overlay, Recent};
+use crate::commit_log::{Mark, Means, Overlay, Recent};
 use crate::error::{Error, Result};
 use crate::io::Files;
 use crate::reactor::Placement;
@@ -77,15 +77,25 @@ impl Reading<'_> {
     }
 
     /// As [`Backlog::fetch`](crate::commit_log::Backlog::fetch).
-    pub fn fetch(&self, wanted: &[Range<u64>]) -> Result<Option<Vec<Bytes>>> {
+    #[inline]
+    pub fn fetch<T>(
+        &self,
+        wanted: &[Range<u64>],
+        check: impl FnMut(u64, &[u8]) -> T,
+    ) -> Result<Option<Vec<(Bytes, T)>>> {
         let backlog = &self.shelf.backlog;
+        let means = match (self.may_block, self.shelf.settings.mapped_reads) {
+            (false, _) => Means::Memory,
+            (true, false) => Means::Reads,
+            (true, true) => Means::Mappings,
+        };
         match (&self.tail, wanted.first()) {
             (_, None) => Ok(Some(Vec::new())),
             (Tail::Of(writer), Some(first)) => {
-                backlog.fetch(wanted, writer.log.view(first.start), self.may_block)
+                backlog.fetch(wanted, writer.log.view(first.start), means, check)
             }
             (Tail::Copied(overlay), _) => {
-                backlog.fetch(wanted, Overlay::clone(overlay), self.may_block)
+                backlog.fetch(wanted, Overlay::clone(overlay), means, check)
             }
         }
     }

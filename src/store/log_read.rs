@@ -45,8 +45,9 @@ impl Source for Windows<'_> {
                 return Ok(None);
             }
             let window = at..limit.min(at + self.window_bytes.max(len as u64));
-            let fetched = self.reading.fetch(&[window])?.and_then(|mut fetched| fetched.pop());
-            (self.start, self.bytes) = (at, fetched.expect("it may block"));
+            let fetched =
+                self.reading.fetch(&[window], |_, _| ())?.and_then(|mut fetched| fetched.pop());
+            (self.start, self.bytes) = (at, fetched.expect("it may block").0);
         }
         Ok(Some(&self.bytes[(at - self.start) as usize..][..len]))
     }

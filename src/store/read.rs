@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::format::names::{self, QueueKey};
 use crate::format::position::QueueOffset;
 use crate::format::queue_entry::QueueEntry;
-use crate::format::record::{FIXED_BYTES, Flaw, Record};
+use crate::format::record::{FIXED_BYTES, Flaw, Layout, Record};
 use crate::format::tags::TagFilter;
 
 /// A filtered read returns after this many entries, even with no match.
@@ -188,11 +188,15 @@ impl Reading<'_> {
             examined += 1;
         }
 
-        let Some(records) = self.fetch(&wanted)? else { return Ok(None) };
+        let segments = &*shelf.segments;
+        let parse = |at, bytes: &[u8]| {
+            Record::parse(bytes, at, segments.check_for(at)).map(|record| record.layout)
+        };
+        let Some(records) = self.fetch(&wanted, parse)? else { return Ok(None) };
         batch.messages.reserve(records.len());
-        for ((bytes, range), offset) in records.into_iter().zip(wanted).zip(places) {
+        for (((bytes, parsed), range), offset) in records.into_iter().zip(wanted).zip(places) {
             batch.next = offset.into();
-            let mut message = self.check_record(bytes, range.start, key, offset)?;
+            let mut message = self.check_record(bytes, parsed, range.start, key, offset)?;
             if request.tags.takes_all() || request.tags.matches(message.tag()) {
                 if !request.raw {
                     let expanded =
@@ -224,26 +228,26 @@ impl Reading<'_> {
         }
     }
 
-    /// Checks a record, and that it is the one its entry stands for.
+    /// Checks that a record is whole, and is the one that its entry stands for.
     #[inline]
     fn check_record(
         &self,
         bytes: Bytes,
+        parsed: Result<Layout, Flaw>,
         log_offset: u64,
         key: &QueueKey,
         offset: u64,
     ) -> Result<StoredMessage, Fault> {
-        let segments = &self.shelf.segments;
-        let record =
-            Record::parse(&bytes, log_offset, segments.check_for(log_offset)).map_err(|flaw| {
-                let damage = segments.damaged(log_offset, flaw);
-                // With size, magic and position right, the entry is not to blame.
-                if matches!(flaw, Flaw::BodyCrc | Flaw::RecordCrc) {
-                    Fault::Final(damage)
-                } else {
-                    damage.into()
-                }
-            })?;
+        let layout = parsed.map_err(|flaw| {
+            let damage = self.shelf.segments.damaged(log_offset, flaw);
+            // With size, magic and position right, the entry is not to blame.
+            if matches!(flaw, Flaw::BodyCrc | Flaw::RecordCrc) {
+                Fault::Final(damage)
+            } else {
+                damage.into()
+            }
+        })?;
+        let record = Record { bytes: &bytes, layout };
         if (record.queue_offset(), record.queue(), record.topic())
             != (offset, key.queue, key.topic.as_bytes())
             || !record.transaction().is_queued()
@@ -251,7 +255,6 @@ impl Reading<'_> {
             let reason = format!("the entry points at another message, at log offset {log_offset}");
             return Err(self.shelf.queue_files.damaged(key, offset, &reason).into());
         }
-        let layout = record.layout;
         Ok(StoredMessage::new(bytes, layout))
     }
 
