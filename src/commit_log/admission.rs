@@ -229,6 +229,6 @@ impl Log {
 }
 
 fn flush_now(state: &mut State) -> Placements {
-    state.flush_to = state.tail.claimed();
+    state.flush_claimed();
     Placements::from_buf([Placement { log_offset: state.flush_to, ..Placement::default() }])
 }

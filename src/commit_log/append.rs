@@ -86,7 +86,7 @@ impl Log {
             (None, Some(Stop::Refused(error))) => Err(error),
             (None, Some(Stop::NoRoom)) if when_full == WhenFull::Refuse => {
                 // What holds the room may be a group that is too small to be due.
-                state.flush_to = state.tail.claimed();
+                state.flush_claimed();
                 state.dispatch_to = state.flush_to;
                 self.settle(state);
                 Err(Error::Busy)

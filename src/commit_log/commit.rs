@@ -106,6 +106,14 @@ impl Commit {
         }
     }
 
+    /// Lets the durable mark stop at `offset`, the end of all that is claimed. A flush waits for it,
+    /// and the write that carries it may end in the middle of a later record.
+    pub fn require_boundary(&mut self, offset: u64) {
+        if offset > *self.boundaries.back().unwrap_or(&self.durable) {
+            self.boundaries.push_back(offset);
+        }
+    }
+
     /// The next thing to do, given that the log is `filled` so far. A group that is smaller than a
     /// full write goes only if it is `due`, and only when no other write is in flight.
     #[inline]

@@ -267,13 +267,14 @@ fn run_timers(
 ) -> Option<Duration> {
     if let Some(tick_at) = tick_at {
         if *tick_at <= now {
-            state.flush_to = state.tail.claimed();
+            state.flush_claimed();
             *tick_at = now + log.settings.flush_interval / 2;
         }
         return Some(*tick_at);
     }
     if state.group_at.is_some_and(|at| at <= now) {
-        (state.flush_to, state.group_at) = (state.tail.claimed(), None);
+        state.flush_claimed();
+        state.group_at = None;
     }
     if log.has_untimed_group(state) {
         state.group_at = Some(now + log.settings.commit_delay);

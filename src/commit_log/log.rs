@@ -432,6 +432,12 @@ impl Log {
 }
 
 impl State {
+    /// Makes all that is claimed due for a sync.
+    pub(super) fn flush_claimed(&mut self) {
+        self.flush_to = self.tail.claimed();
+        self.commit.require_boundary(self.flush_to);
+    }
+
     pub(super) fn add_waiter(&mut self, mark: Mark, offset: u64, waker: Waker) {
         let waiters = &mut self.waiters[mark as usize];
         match waiters.back() {
