@@ -33,9 +33,9 @@ impl Checkpointer {
     pub fn run(&mut self, shelf: &Shelf, durable: u64) -> Result<bool> {
         let mut derived = shelf.derived.lock();
         let Some(cut) = derived.cut(durable) else { return Ok(false) };
-        let (runs, queues) = derived.queues.freeze(cut.end);
+        let (mut runs, queues) = derived.queues.freeze(cut.end);
         let keys = derived.keys.unfiled.freeze(|key| key.log_offset < cut.end).unwrap_or_default();
-        let doomed = derived.queues.doomed().to_vec();
+        let (doomed, last_name) = (derived.queues.doomed().to_vec(), derived.keys.last_name);
         let mut table = Table {
             queues_until: derived.queues_until.max(cut.end),
             keys_until: derived.keys_until.max(cut.end),
@@ -46,18 +46,31 @@ impl Checkpointer {
         };
         drop(derived);
 
+        // A topic's files lie together, and equal histories should make equal calls.
+        runs.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         // A replay would find new queues again. Past the table, nothing would.
         shelf.list_new_topics()?;
-        self.needs_heal |= !shelf.queue_files.write(&runs, &doomed)?;
         let java = match &mut self.java {
             Some(java) => java,
             none => none.insert(JavaCheckpointFile::open(&shelf.files)?),
         };
-        table.index_files =
-            self.index.write(&shelf.index_files, table.index_files, &keys, |stored_ms| {
+        // RocketMQ must not go on trusting queue files that are about to be replaced.
+        if runs.iter().any(|run| run.restarted) && java.content.queues_ms != 0 {
+            java.content.queues_ms.set(0);
+            java.content.queues_offset.set(0);
+            java.save()?;
+        }
+        self.needs_heal |= !shelf.queue_files.write(&runs, &doomed)?;
+        table.index_files = self.index.write(
+            &shelf.index_files,
+            table.index_files,
+            &keys,
+            last_name,
+            |stored_ms| {
                 java.content.index_ms.set(java.content.index_ms.get().max(stored_ms));
                 java.save()
-            })?;
+            },
+        )?;
         metadata::write_table(&shelf.files, &table)?;
         self.index.confirm();
 

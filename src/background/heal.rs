@@ -71,8 +71,9 @@ fn write_out(shelf: &Shelf, queues: &mut Queues) -> Result<()> {
             ..run
         })
     };
-    let runs: Vec<Run> = runs.into_iter().filter_map(still_wanted).collect();
+    let mut runs: Vec<Run> = runs.into_iter().filter_map(still_wanted).collect();
     drop(derived);
+    runs.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     shelf.queue_files.write(&runs, &[]).map(drop)
 }
 
@@ -92,6 +93,7 @@ fn restore_expired(shelf: &Shelf, rebuilt: &Queues) -> Result<()> {
             runs.push(Run { key: key.clone(), base: start, start, entries, restarted: false });
         }
     }
+    runs.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     shelf.queue_files.write(&runs, &[])?;
     for run in runs {
         if let Some(queue) = shelf.derived.lock().queues.get_mut(run.key.as_ref()) {

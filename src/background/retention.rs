@@ -120,7 +120,10 @@ impl Writer {
     }
 
     fn queue_keys(&self) -> Vec<QueueKey> {
-        self.shelf.derived.lock().queues.iter().map(|queue| queue.0.clone()).collect()
+        let mut keys: Vec<QueueKey> =
+            self.shelf.derived.lock().queues.iter().map(|queue| queue.0.clone()).collect();
+        keys.sort_unstable();
+        keys
     }
 
     fn expire(&self, checkpointer: &mut Checkpointer, until: u64) -> Result<()> {
@@ -145,7 +148,7 @@ impl Writer {
         let several_files =
             |queue: &crate::consume_queue::Queue| queue.filed > files.file_of(queue.base).end;
         let long = derived.queues.iter().filter(|queue| several_files(queue.1));
-        let long: Vec<_> =
+        let mut long: Vec<_> =
             long.map(|(key, queue)| (key.clone(), queue.base, queue.filed)).collect();
         let index = &mut derived.keys.files;
         let expired =
@@ -154,6 +157,7 @@ impl Writer {
         drop(derived);
         expired.iter().try_for_each(|file| shelf.index_files.remove(file.name))?;
 
+        long.sort_unstable();
         let mut shortened = Vec::new();
         for (key, old_base, filed) in long {
             let first = match shelf.bounds(&key, true) {

@@ -198,6 +198,15 @@ impl Writer {
         }
     }
 
+    /// Judges a job done for a caller, who also hears of a full disk. A failed sync may have dropped
+    /// pages that still read back, so it fails the store whoever asked for it.
+    fn judged(&self, outcome: Result<()>) -> Result<()> {
+        if let Err(error @ Error::Io { .. }) = &outcome {
+            self.had_space(Err(error.clone()));
+        }
+        outcome
+    }
+
     /// The checkpointer, for a caller outside the background, if the store may still change files.
     pub(super) fn maintain(&self) -> Result<MutexGuard<'_, Checkpointer>> {
         let checkpointer = self.checkpointer.lock();
@@ -219,14 +228,14 @@ impl Writer {
     pub fn save_offsets(&self) -> Result<()> {
         // Holding the lock keeps a close from freeing the directory under the save.
         let lock = self.lock.lock();
-        if lock.is_some() { self.shelf.offsets.save() } else { Err(Error::Closed) }
+        if lock.is_some() { self.judged(self.shelf.offsets.save()) } else { Err(Error::Closed) }
     }
 
     /// Rewrites the queue files from the log, unless `is_needed` has changed its mind by the time
     /// that no other rewrite runs.
     pub fn heal(&self, is_needed: impl FnOnce() -> bool) -> Result<()> {
         let _checkpointer = self.maintain()?;
-        if is_needed() { heal::rewrite_queues(&self.shelf) } else { Ok(()) }
+        if is_needed() { self.judged(heal::rewrite_queues(&self.shelf)) } else { Ok(()) }
     }
 
     /// Leaves the directory as a clean stop does, and frees the lock. The log is flushed, and no

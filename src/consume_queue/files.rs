@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use zerocopy::{FromZeros, IntoBytes};
@@ -132,7 +132,7 @@ impl QueueFiles {
         let mut dirs = BTreeSet::new();
         let restarted = runs.iter().filter(|run| run.restarted).map(|run| self.dir(&run.key));
         for dir in doomed.iter().map(|topic| self.topic_dir(topic)).chain(restarted) {
-            self.files.remove_tree(&dir)?;
+            self.remove_tree(&dir)?;
             dirs.extend(dir.parent().map(PathBuf::from));
         }
         let mut staged = Vec::new();
@@ -141,6 +141,16 @@ impl QueueFiles {
             staged.iter().for_each(|(temporary, _)| drop(self.files.remove_file(temporary)));
         }
         written
+    }
+
+    /// Removes a topic's or a queue's directory. A crash leaves each queue some first files, or none.
+    fn remove_tree(&self, dir: &Path) -> Result<()> {
+        for queue in self.files.list(dir)?.iter().filter(|entry| entry.is_dir) {
+            self.remove_tree(&dir.join(&queue.name))?;
+        }
+        let later = self.files.list_offsets(dir)?.into_iter().skip(1);
+        later.rev().try_for_each(|start| self.remove(dir, start))?;
+        self.files.remove_tree(dir)
     }
 
     fn write_runs(
@@ -179,9 +189,14 @@ impl QueueFiles {
             }
         }
         self.files.sync_all(written.iter(), [].iter())?;
+        let mut previous = None;
         for (temporary, path) in staged.iter() {
             let dir = path.parent().expect("a queue's directory");
-            self.files.create_dirs(dir, dirs)?;
+            // A power cut must not keep a queue's later file without the one before it.
+            match previous.replace(dir) == Some(dir) {
+                true => self.files.sync_dir(dir)?,
+                false => self.files.create_dirs(dir, dirs)?,
+            }
             dirs.insert(dir.to_owned());
             self.files.rename(temporary, path)?;
         }
@@ -194,14 +209,13 @@ impl QueueFiles {
     pub fn trim(&self, rows: &[QueueRow]) -> Result<()> {
         let ends: hashbrown::HashMap<QueueKey, u64> =
             rows.iter().map(|row| (QueueKey::new(&row.topic, row.queue), row.next)).collect();
-        let (mut erased, mut dirs) = (Vec::new(), BTreeSet::new());
+        let mut erased = Vec::new();
         for key in list_queues(&self.files)? {
             let (dir, next) = (self.dir(&key), ends.get(&key).copied().unwrap_or(0));
             for start in self.files.list_offsets(&dir)?.into_iter().rev() {
                 let path = dir.join(names::offset_name(start));
                 if start >= next * ENTRY_BYTES {
-                    self.files.remove_file(&path)?;
-                    dirs.insert(dir.clone());
+                    self.remove(&dir, start)?;
                 } else if next * ENTRY_BYTES - start < self.file_bytes() {
                     let handle = self.files.open(path, Access::Write)?;
                     handle.punch(next * ENTRY_BYTES - start..self.file_bytes())?;
@@ -209,7 +223,13 @@ impl QueueFiles {
                 }
             }
         }
-        self.files.sync_all(erased.iter(), dirs.iter())
+        self.files.sync_all(erased.iter(), [].iter())
+    }
+
+    /// Removes one file durably, so that a power cut cannot leave a hole among a queue's files.
+    fn remove(&self, dir: &Path, start: u64) -> Result<()> {
+        self.files.remove_file(&dir.join(names::offset_name(start)))?;
+        self.files.sync_dir(dir)
     }
 
     /// Removes a queue's files that end at or before `base`, oldest first.
@@ -217,7 +237,7 @@ impl QueueFiles {
         let dir = self.dir(key);
         for start in self.files.list_offsets(&dir)? {
             if start + self.file_bytes() <= base * ENTRY_BYTES {
-                self.files.remove_file(&dir.join(names::offset_name(start)))?;
+                self.remove(&dir, start)?;
             }
         }
         Ok(())

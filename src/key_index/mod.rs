@@ -28,6 +28,9 @@ pub struct Keys {
     /// Records that a read-only opener has to scan, since it cannot index them.
     pub unindexed: Range<u64>,
     pub unfiled: Unfiled<Key>,
+    /// The highest name in the stored table. A file that replaces a lost one must not take its name,
+    /// or after a crash that table would vouch for other entries than it counted.
+    pub last_name: u64,
 }
 
 impl Keys {

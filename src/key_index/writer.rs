@@ -28,12 +28,14 @@ pub struct IndexWriter {
 
 impl IndexWriter {
     /// Adds `keys` to the files that `rows` describe, and returns the rows that describe them then.
-    /// `protect` must durably raise `indexMsgTimestamp` to the time it is given.
+    /// New files are named above `last_name`. `protect` must durably raise `indexMsgTimestamp` to the
+    /// time it is given.
     pub fn write(
         &mut self,
         index: &IndexFiles,
         mut rows: Vec<IndexRow>,
         mut keys: &[Key],
+        last_name: u64,
         mut protect: impl FnMut(i64) -> Result<()>,
     ) -> Result<Vec<IndexRow>> {
         if !std::mem::take(&mut self.aligned) {
@@ -42,7 +44,7 @@ impl IndexWriter {
         }
         while !keys.is_empty() {
             if rows.last().is_none_or(|last| last.next_entry == index.geometry.entries) {
-                rows.push(create(index, rows.last())?);
+                rows.push(create(index, rows.last(), last_name)?);
             }
             let last = rows.last_mut().expect("just ensured");
             let file = self.open(index, last.name)?;
@@ -83,12 +85,13 @@ impl IndexWriter {
 }
 
 /// Makes an empty file whose times and offsets start where `previous` ends, as RocketMQ's do.
-fn create(index: &IndexFiles, previous: Option<&IndexRow>) -> Result<IndexRow> {
+fn create(index: &IndexFiles, previous: Option<&IndexRow>, last_name: u64) -> Result<IndexRow> {
     let now = jiff::Timestamp::from_millisecond(index.files.disk.wall_ms()).unwrap_or_default();
     let local =
         now.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d%H%M%S%3f").to_string();
     // Names give the files their order, whatever the clock does.
-    let name = local.parse().unwrap_or(0).max(previous.map_or(0, |previous| previous.name + 1));
+    let taken = previous.map_or(0, |previous| previous.name).max(last_name);
+    let name = local.parse().unwrap_or(0).max(taken + 1);
     let (ms, offset) = previous.map_or((0, 0), |previous| (previous.end_ms, previous.end_offset));
     let header = Header {
         begin_ms: ms.into(),
@@ -215,7 +218,9 @@ impl OpenFile {
     fn rewind(&mut self, row: &IndexRow) -> Result<()> {
         let mut end = self.header.next().min(self.geometry.entries);
         if end <= row.next_entry {
-            return Ok(());
+            // An interrupted rewind may have left this count in the page cache alone. The device's
+            // would send the next rewind through entries that are about to be overwritten.
+            return self.save_header();
         }
         self.header.end_ms.set(row.end_ms);
         self.header.end_offset.set(row.end_offset);

@@ -97,7 +97,7 @@ impl Follower {
     pub fn reload(&self, rebuild_queues: bool) -> Result<()> {
         let mut view = self.view.write().unwrap_or_else(PoisonError::into_inner);
         let before = std::mem::take(&mut *self.shelf.derived.lock());
-        match self.load(rebuild_queues) {
+        match self.load_beside_retention(rebuild_queues) {
             Ok(loaded) => *view = loaded,
             Err(error) => {
                 *self.shelf.derived.lock() = before;
@@ -106,6 +106,18 @@ impl Follower {
         }
         self.shelf.close_readers();
         Ok(())
+    }
+
+    /// A writer's retention can delete the segments under a load, which then starts again.
+    fn load_beside_retention(&self, rebuild_queues: bool) -> Result<View> {
+        let first_segment = || Ok(self.shelf.segments.list()?.first().copied());
+        let mut first = first_segment()?;
+        loop {
+            let loaded = self.load(rebuild_queues);
+            if loaded.is_ok() || std::mem::replace(&mut first, first_segment()?) == first {
+                return loaded;
+            }
+        }
     }
 
     fn load(&self, rebuild_queues: bool) -> Result<View> {

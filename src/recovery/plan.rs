@@ -28,6 +28,7 @@ pub struct Needs {
 pub fn starting_point(survey: &Survey, shelf: &Shelf, needs: Needs) -> Result<Derived> {
     let log_start = shelf.segments.start();
     let stored = if survey.ours { metadata::read_table(&shelf.files)? } else { None };
+    let last_name = stored.as_ref().and_then(|table| table.index_files.last()).map(|row| row.name);
     let mut table = match stored {
         Some(table) => check_index_files(shelf, table)?,
         None => table_from_files(survey, shelf, needs)?,
@@ -47,7 +48,7 @@ pub fn starting_point(survey: &Survey, shelf: &Shelf, needs: Needs) -> Result<De
         false => table.queues_until,
     };
     let mut derived = Derived::new(table, from);
-    derived.keys.unindexed = unindexed;
+    (derived.keys.unindexed, derived.keys.last_name) = (unindexed, last_name.unwrap_or(0));
     if rebuild {
         derived.queues.rebuild();
     }

@@ -26,9 +26,7 @@ pub fn lock_for_writing(files: &Files, settings: &Settings) -> Result<Box<dyn Wr
     survey::check_settings(files, settings)?;
     layout::check_is_store(files, true)?;
     layout::check_is_supported(files)?;
-    let mut parents = Vec::new();
-    files.create_dirs(&files.root, &mut parents)?;
-    files.sync_all([].iter(), parents.iter())?;
+    files.create_dirs(&files.root, &mut Vec::new())?;
     files.disk.lock(&files.path(names::LOCK))
 }
 
@@ -97,7 +95,9 @@ fn prepare_directory(survey: &Survey) -> Result<()> {
         .try_for_each(|left| files.remove_file(&staging.join(&left.name)))?;
     if !survey.ours {
         files.remove_file(&files.path(names::LIVE_PAGE))?;
-        if !survey.starts.is_empty() {
+        if survey.starts.is_empty() {
+            sync_ancestors(files)?;
+        } else {
             files.disk.sync_file_system(&files.root).doing("sync", &files.root)?;
         }
     }
@@ -109,6 +109,20 @@ fn prepare_directory(survey: &Survey) -> Result<()> {
         segments.sync(unsure.max(segments.start())..survey.extent().end, true)?;
     }
     Ok(())
+}
+
+/// Makes a new store's path durable, also the part that a killed writer made.
+fn sync_ancestors(files: &Files) -> Result<()> {
+    use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    files.root.ancestors().skip(1).try_for_each(|dir| match files.disk.sync_dir(dir) {
+        // No writer made an entry in such a directory.
+        Err(cause)
+            if matches!(cause.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem) =>
+        {
+            Ok(())
+        }
+        synced => synced.doing("sync", dir),
+    })
 }
 
 /// Replays the log and finds its end. Also says whether the queues were rebuilt.
@@ -222,8 +236,10 @@ fn debt(survey: &Survey, torn_tail: TornTail, rebuilt: bool) -> Debt {
         let derived = shelf.derived.lock();
         let queues =
             derived.queues.iter().take(if must_trim { usize::MAX } else { QUEUES_CHECKED });
-        let rows: Vec<QueueRow> = queues.map(|(key, queue)| queue.row(key, queue.filed)).collect();
+        let mut rows: Vec<QueueRow> =
+            queues.map(|(key, queue)| queue.row(key, queue.filed)).collect();
         drop(derived);
+        rows.sort_unstable_by(|a, b| (&a.topic, a.queue).cmp(&(&b.topic, b.queue)));
         if must_trim {
             shelf.queue_files.trim(&rows)?;
         }
@@ -233,6 +249,7 @@ fn debt(survey: &Survey, torn_tail: TornTail, rebuilt: bool) -> Debt {
             checkpointer.needs_heal = false;
         }
         shelf.offsets.save()?;
-        if ours { Ok(()) } else { metadata::stamp(files) }
+        // A killed writer's stamp may be only in the page cache.
+        if ours && closed { Ok(()) } else { metadata::stamp(files) }
     })
 }
