@@ -1,0 +1,86 @@
+"""Running one contender once. Each gives figures in the form of `ringstore bench --json`."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+Figures = dict[str, Any]
+
+ROOT = Path(__file__).resolve().parents[2]
+RINGSTORE = ROOT / "target/release/ringstore"
+PEERS = ROOT / "bench/peers/run"
+FIO_FILE_BYTES = 3 << 30
+TIMEOUT_SECONDS = 900
+
+
+class Failed(Exception):
+    """A contender did not finish, with the end of what it said."""
+
+
+def build(programs: set[str]) -> None:
+    """Builds everything first, so that no compiler runs between measurements."""
+    command = ["cargo", "build", "--quiet", "--release", "--locked", "--target-dir", "target"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    for peer in sorted(programs - {"ringstore", "verify", "fio-read", "fio-write"}):
+        subprocess.run([PEERS, peer, "--help"], stdout=subprocess.DEVNULL, check=False)
+
+
+def run(program: str, arguments: list[str], disk: Path) -> Figures:
+    with tempfile.TemporaryDirectory(dir=disk, prefix="compare-") as scratch:
+        # The last contender's dirty pages and freed blocks must not land on this one's clock.
+        os.sync()
+        match program:
+            case "ringstore":
+                return _bench(scratch, arguments)
+            case "verify":
+                return _verify(scratch, arguments)
+            case "fio-write" | "fio-read":
+                return _fio(scratch, program.removeprefix("fio-"), arguments)
+            case _:
+                return _json([PEERS, program, scratch, *arguments])
+
+
+def _output(command: list[Any]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False)
+    except subprocess.TimeoutExpired as error:
+        raise Failed(str(error)) from error
+    if done.returncode != 0:
+        raise Failed(done.stderr.strip()[-400:])
+    return done.stdout
+
+
+def _json(command: list[Any]) -> Figures:
+    figures: Figures = json.loads(_output(command))
+    return figures
+
+
+def _bench(scratch: str, arguments: list[str]) -> Figures:
+    figures = _json([RINGSTORE, "bench", scratch, "--json", "--no-ceiling", *arguments])
+    return {key: value for key, value in figures.items() if "histogram" not in key and key != "series"}
+
+
+def _verify(scratch: str, arguments: list[str]) -> Figures:
+    filled = _bench(scratch, ["--keep", *arguments])
+    for path in Path(scratch).rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    started = time.perf_counter()
+    _output([RINGSTORE, "verify", scratch])
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "log_bytes_per_sec": filled["log_bytes_per_sec"] * filled["seconds"] / seconds}
+
+
+def _fio(scratch: str, direction: str, arguments: list[str]) -> Figures:
+    """One pass over a new, preallocated file, as the log makes. A file to read is written first."""
+    fio = ["fio", "--name=ceiling", f"--directory={scratch}", f"--size={FIO_FILE_BYTES}", "--direct=1"]
+    fio += ["--ioengine=io_uring", "--output-format=json", "--end_fsync=1"]
+    if direction == "read":
+        _output([*fio, "--rw=write", "--bs=1M", "--iodepth=8"])
+    job = _json([*fio, f"--rw={direction}", *arguments])["jobs"][0]
+    return {"log_bytes_per_sec": job[direction]["bw_bytes"]}

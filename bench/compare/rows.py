@@ -1,0 +1,74 @@
+"""The rows of the comparison, as rows.toml describes them."""
+
+import shlex
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+OURS = "ringstore"
+
+
+@dataclass(frozen=True)
+class Side:
+    """One contender in a row, with each of its set-ups as a full list of arguments."""
+
+    name: str
+    program: str
+    setups: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on one of our figures divided by the best of other sides'."""
+
+    versus: list[str]
+    figure: str = "messages_per_sec"
+    their_figure: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.at_least is not None
+
+    def is_met_by(self, ratio: float) -> bool:
+        return (self.at_least or 0) <= ratio <= (self.at_most or float("inf"))
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    sides: list[Side]
+    targets: list[Target]
+    either: bool
+
+    def target_for(self, side: str) -> Target:
+        """The target that ranks a side's set-ups."""
+        return next((target for target in self.targets if side in target.versus), self.targets[0])
+
+
+def load() -> list[Row]:
+    table = tomllib.loads((Path(__file__).parent / "rows.toml").read_text())
+    return [_row(name, row, table) for name, row in table["rows"].items()]
+
+
+def _row(name: str, row: dict[str, Any], table: dict[str, Any]) -> Row:
+    specs = [{"name": OURS, "program": row.get("program", OURS)}, *row.get("sides", [])]
+    sides = [_side(spec, row["options"], table) for spec in specs]
+    targets = [Target(**target) for target in row["targets"]]
+    return Row(name, row["title"], sides, targets, row.get("either", False))
+
+
+def _side(spec: str | dict[str, Any], options: str, table: dict[str, Any]) -> Side:
+    fields: dict[str, Any] = {"program": spec} if isinstance(spec, str) else spec
+    program = fields["program"]
+    setups = fields.get("setups", table["programs"][program].get("setups", [""]))
+    setups = setups + [table["extras"][extra] for extra in fields.get("extras", [])]
+    shared = [] if program.startswith("fio") else shlex.split(options)
+    own = shlex.split(fields.get("options", ""))
+    for flag, value in zip(own[::2], own[1::2], strict=True):
+        shared[shared.index(flag) + 1] = value
+    arguments = {" ".join(setup.split()): shared + shlex.split(setup) for setup in setups}
+    return Side(fields.get("name", program), program, arguments)

@@ -1,0 +1,128 @@
+"""Ratios from runs, as a Markdown table and as a chart."""
+
+import math
+from dataclasses import dataclass
+from html import escape
+from statistics import median
+from typing import Any
+
+from rows import OURS, Row, Target
+
+Run = dict[str, Any]
+"""A `row`, `round`, `side` and `setup`, with the `figures` that they gave."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One target's outcome. Each ratio is from one round, so both sides met the same conditions."""
+
+    target: Target
+    best: str
+    ours: float
+    theirs: float
+    by_round: list[float]
+
+    @property
+    def value(self) -> float:
+        return median(self.by_round)
+
+    @property
+    def holds(self) -> bool:
+        return self.target.is_met_by(self.value)
+
+
+def figure(run: Run, path: str) -> float:
+    value = run["figures"]
+    for key in path.split("."):
+        value = value[key]
+    return float(value)
+
+
+def best_setup(runs: list[Run], row: Row, side: str) -> str | None:
+    """The set-up that did best in the first round."""
+    target = row.target_for(side)
+    first = [run for run in runs if (run["row"], run["side"], run["round"]) == (row.name, side, 0)]
+    first.sort(key=lambda run: figure(run, target.figure), reverse=target.more_is_better)
+    return first[0]["setup"] if first else None
+
+
+def by_round(runs: list[Run], row: Row, side: str, path: str) -> dict[int, float]:
+    wanted = (row.name, side, best_setup(runs, row, side))
+    return {run["round"]: figure(run, path) for run in runs if (run["row"], run["side"], run["setup"]) == wanted}
+
+
+def ratio(runs: list[Run], row: Row, target: Target) -> Ratio | None:
+    ours = by_round(runs, row, OURS, target.figure)
+    others = {side: by_round(runs, row, side, target.their_figure or target.figure) for side in target.versus}
+    medians = {side: median(values.values()) for side, values in others.items() if values.keys() & ours.keys()}
+    if not medians:
+        return None
+    best = (max if target.more_is_better else min)(medians, key=medians.__getitem__)
+    ratios = [ours[number] / theirs for number, theirs in others[best].items() if number in ours]
+    return Ratio(target, best, median(ours.values()), medians[best], ratios)
+
+
+def show(path: str, value: float) -> str:
+    if "_us." in path:
+        return f"{value:,.0f} µs"
+    if path == "seconds":
+        return f"{value * 1e3:,.0f} ms"
+    if "bytes" in path:
+        return f"{value / 1e9:.2f} GB/s"
+    return f"{value / 1e6:.2f} M/s" if value >= 1e6 else f"{value / 1e3:.{0 if value >= 1e5 else 1}f} k/s"
+
+
+def markdown(runs: list[Run], rows: list[Row]) -> str:
+    lines = ["| Work | ringstore | Against | Ratio (range) | Target | Holds | Other sides |", "|---" * 7 + "|"]
+    for row in rows:
+        ratios = [found for target in row.targets if (found := ratio(runs, row, target))]
+        for found in ratios:
+            target, first = found.target, found is ratios[0]
+            percentile = target.figure.rpartition(".")[2].replace("999", "99.9") if "_us." in target.figure else ""
+            bound = f"≥ {target.at_least:g}" if target.more_is_better else f"≤ {target.at_most:g}"
+            excused = row.either and any(other.holds for other in ratios)
+            against = {other.best for other in ratios} | {OURS}
+            rest = [side.name for side in row.sides if first and side.name not in against]
+            figures = {name: by_round(runs, row, name, row.target_for(name).figure) for name in rest}
+            cells = [
+                row.title if first else "",
+                f"{percentile} {show(target.figure, found.ours)}".strip(),
+                f"{'alone' if found.best == OURS else found.best} {show(target.figure, found.theirs)}",
+                f"{found.value:.2f} ({min(found.by_round):.2f}–{max(found.by_round):.2f})",
+                bound if first or not row.either else f"or {bound}",
+                "yes" if found.holds else "" if excused else "**no**",
+                ", ".join(
+                    f"{name} {show(row.target_for(name).figure, median(values.values())) if values else 'failed'}"
+                    for name, values in figures.items()
+                ),
+            ]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def chart(runs: list[Run], rows: list[Row]) -> str:
+    """How many times better than the best peer each row is, on a log scale from the line of parity."""
+    peers = {"rocketmq", "rocketmq-rust", "raft-engine", "okaywal"}
+    bars = []
+    for row in rows:
+        found = ratio(runs, row, row.targets[0])
+        if found and found.best in peers:
+            times = found.value if found.target.more_is_better else 1 / found.value
+            bars.append((row.title, times, found.best))
+    parity, per_double, top, step = 380, 55, 44, 24
+    height = top + step * len(bars) + 10
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {height}" font-family="sans-serif" font-size="13">',
+        f'<rect width="820" height="{height}" fill="#fff"/>',
+        '<text x="10" y="22" font-weight="bold">ringstore against the best peer, times better (log scale)</text>',
+    ]
+    for index, (title, times, peer) in enumerate(bars):
+        y, end = top + step * index, parity + per_double * math.log2(times)
+        colour = "#2a7ab0" if times >= 1 else "#c0504d"
+        parts += [
+            f'<text x="10" y="{y + 13}">{escape(title)}</text>',
+            f'<rect x="{min(parity, end):.0f}" y="{y}" width="{abs(end - parity):.0f}" height="17" fill="{colour}"/>',
+            f'<text x="{max(parity, end) + 6:.0f}" y="{y + 13}">{times:.1f}× {escape(peer)}</text>',
+        ]
+    parts.append(f'<path d="M{parity} {top - 6}V{height - 8}" stroke="#444"/></svg>\n')
+    return "\n".join(parts)
