@@ -1,0 +1,116 @@
+//! Turns a producer's orders into puts on a store.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use ringstore::{Message, Put, PutBatch, Result};
+
+use super::Load;
+use super::payload::Keys;
+use super::producer::{Order, Target};
+use crate::lab::meter;
+use crate::lab::options::Workload;
+
+/// A sleeping producer looks for a reason to stop this often.
+pub const NAP_NANOS_MAX: u64 = 100_000_000;
+
+pub enum Ack {
+    One(Put),
+    Many(PutBatch),
+}
+
+pub struct StoreTarget<'a> {
+    load: &'a Load<'a>,
+    keys: Option<Keys>,
+    /// Consumers find the send time where a message has its time of birth.
+    stamps: bool,
+    batch: Vec<Message<'a>>,
+}
+
+impl<'a> StoreTarget<'a> {
+    pub fn new(load: &'a Load<'a>) -> Self {
+        let keys = load.options.keys().then(Keys::new);
+        Self { load, keys, stamps: load.options.workload == Workload::Tail, batch: Vec::new() }
+    }
+
+    #[inline]
+    fn queue(&self, order: &Order) -> u32 {
+        (order.put % self.load.options.queues) as u32
+    }
+
+    #[inline(always)]
+    fn message(&mut self, number: u64, queue: u32, since: u64) -> Message<'a> {
+        let flag = number as i32;
+        let mut message =
+            Message::new(self.load.topic, queue, self.load.payloads.body(flag)).flag(flag);
+        if self.stamps {
+            message = message.born_ms(since.cast_signed());
+        }
+        if let Some(keys) = &mut self.keys {
+            message = message.key(keys.of(number));
+        }
+        message
+    }
+
+    /// Builds the messages, and gives them to `one` or to `many`.
+    #[inline(always)]
+    fn send<T>(
+        &mut self,
+        order: Order,
+        one: impl FnOnce(&Message<'a>) -> T,
+        many: impl FnOnce(&[Message<'a>]) -> T,
+    ) -> (T, u64) {
+        let queue = self.queue(&order);
+        if self.load.options.batch == 1 {
+            let message = self.message(order.put, queue, order.since);
+            return (one(&message), message.body().len() as u64);
+        }
+        self.batch.clear();
+        let mut bytes = 0;
+        for number in order.messages {
+            let message = self.message(number, queue, order.since);
+            bytes += message.body().len() as u64;
+            self.batch.push(message);
+        }
+        (many(&self.batch), bytes)
+    }
+}
+
+impl Target for StoreTarget<'_> {
+    type Ack = Ack;
+
+    #[inline]
+    fn now(&self) -> u64 {
+        meter::now()
+    }
+
+    fn sleep_until(&self, time: u64) {
+        let nap = time.saturating_sub(meter::now()).min(NAP_NANOS_MAX);
+        std::thread::sleep(Duration::from_nanos(nap));
+    }
+
+    #[inline]
+    fn put(&mut self, order: Order) -> (Result<()>, u64) {
+        let store = self.load.store;
+        self.send(order, |one| store.put(one).map(drop), |many| store.put_batch(many).map(drop))
+    }
+
+    #[inline]
+    fn start(&mut self, order: Order) -> (Ack, u64) {
+        let store = self.load.store;
+        self.send(
+            order,
+            |one| Ack::One(store.put_async(one)),
+            |many| Ack::Many(store.put_batch_async(many)),
+        )
+    }
+
+    #[inline]
+    fn poll(&self, ack: &mut Ack, context: &mut Context<'_>) -> Poll<Result<()>> {
+        match ack {
+            Ack::One(put) => Pin::new(put).poll(context).map_ok(drop),
+            Ack::Many(batch) => Pin::new(batch).poll(context).map_ok(drop),
+        }
+    }
+}

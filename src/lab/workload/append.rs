@@ -1,0 +1,135 @@
+//! Timed puts, alone or with consumers at the tail.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ringstore::{Position, Store};
+
+use super::clocked::Finish;
+use super::reading::Cursor;
+use super::{Run, Sent, TOPIC, all_stored, settle};
+use crate::lab::load::{Crew, Extent, Schedule};
+use crate::lab::meter::{self, Meter};
+use crate::lab::options::Workload;
+use crate::lab::result::{Outcome, Second};
+use crate::lab::steady::{self, Steadiness};
+
+/// A consumer with nothing to read looks this often whether the run is over.
+const IDLE_WAIT: Duration = Duration::from_millis(20);
+
+impl Run<'_> {
+    pub(super) fn append(&self) -> Result<(Store, Outcome, Vec<Sent>)> {
+        let store = self.open()?;
+        let mut extent = self.extent();
+        if let Some(warmup) = self.warmup() {
+            (self.progress)("warming up", None);
+            let schedule =
+                Schedule::new(Extent { messages: None, duration: Some(warmup), ..extent });
+            self.put_and_follow(&store, &schedule, &Meter::default(), &Meter::default())?;
+            extent.first = all_stored(&schedule)?;
+        }
+        let window = self.options.until_steady.then(|| self.options.duration());
+        extent.duration = window.map(|window| window * steady::WINDOWS_MAX).or(extent.duration);
+
+        let (schedule, end_to_end, mut steady) = (Schedule::new(extent), Meter::default(), None);
+        let observe = |series: &[Second]| {
+            if let Some(window) = window.filter(|_| !schedule.is_stopped()) {
+                let rates: Vec<f64> = series.iter().map(Second::messages_per_sec).collect();
+                if steady.insert(Steadiness::of(&rates, window.as_secs() as usize)).reached {
+                    schedule.stop();
+                }
+            }
+        };
+        let mut outcome = self.clocked(&store.metrics(), observe, |meter| {
+            self.put_and_follow(&store, &schedule, meter, &end_to_end)
+        })?;
+        (outcome.pacing, outcome.steady) = (schedule.pacing(), steady);
+        if let Some((count, reason)) = schedule.failures() {
+            outcome.errors = count;
+            outcome.warnings.push(format!("{count} puts failed, the first with: {reason}"));
+        }
+        if self.options.workload == Workload::Tail {
+            let received = end_to_end.take();
+            let missed = outcome.messages.saturating_sub(received.messages);
+            if missed > 0 && outcome.errors == 0 {
+                ensure!(store.metrics().log_start.0 > 0, "consumers missed {missed} messages");
+                outcome.warnings.push(format!("{missed} messages expired before they were read"));
+            }
+            outcome.end_to_end_us = Some(received.latencies.percentiles());
+            outcome.end_to_end_histogram = Some(received.latencies.into());
+        }
+        Ok((store, outcome, vec![(TOPIC, schedule.end())]))
+    }
+
+    /// Ends when the messages are durable and readable, and any consumers have them.
+    fn put_and_follow(
+        &self,
+        store: &Store,
+        schedule: &Schedule,
+        meter: &Meter,
+        end_to_end: &Meter,
+    ) -> Result<Finish> {
+        let (log_start, first) = (store.metrics().visible.0, schedule.end());
+        let (all_put, finished_at) = (AtomicBool::new(false), AtomicU64::new(0));
+        let put = || -> Result<Duration> {
+            let busy = self.load(store, TOPIC).run(schedule, meter)?;
+            if schedule.failures().is_none() {
+                settle(store)?;
+            }
+            finished_at.fetch_max(meter::now(), Ordering::Relaxed);
+            Ok(busy)
+        };
+        let follow = |consumer| {
+            let mut cursors = self.cursors(consumer);
+            cursors.iter_mut().for_each(|cursor| cursor.next = self.queue_end(cursor.queue, first));
+            let last =
+                follow(store, cursors, end_to_end, &all_put).inspect_err(|_| schedule.stop());
+            finished_at.fetch_max(last?, Ordering::Relaxed);
+            Ok(())
+        };
+        let busy = match self.options.workload {
+            Workload::Tail => thread::scope(|scope| {
+                let crew = Crew::on(&self.options.consumer_cpus, store);
+                let consumers = scope.spawn(move || crew.run("consumer", self.consumers(), follow));
+                let busy = put();
+                all_put.store(true, Ordering::Release);
+                meter::join(consumers).and(busy)
+            }),
+            _ => put(),
+        }?;
+        let metrics = store.metrics();
+        let log_bytes = metrics.visible.0 - log_start;
+        Ok(Finish { at: finished_at.into_inner(), busy, log_bytes, metrics })
+    }
+}
+
+/// Reads messages as they come, and returns when the last one came.
+fn follow(
+    store: &Store,
+    mut cursors: Vec<Cursor>,
+    meter: &Meter,
+    all_put: &AtomicBool,
+) -> Result<u64> {
+    let position = |cursor: &Cursor| Position::new(TOPIC, cursor.queue, cursor.next);
+    let mut positions: Vec<Position> = cursors.iter().map(position).collect();
+    let (mut recorder, mut now) = (meter.recorder(), 0);
+    loop {
+        let is_last_look = all_put.load(Ordering::Acquire);
+        let ready =
+            store.wait_any(&positions, if is_last_look { Duration::ZERO } else { IDLE_WAIT })?;
+        if ready.is_empty() && is_last_look {
+            return Ok(now);
+        }
+        for index in ready {
+            let messages = cursors[index].read(store)?;
+            now = meter::now();
+            positions[index] = position(&cursors[index]);
+            for together in messages.chunk_by(|one, next| one.born_ms() == next.born_ms()) {
+                recorder.count(together.len() as u64, 0);
+                recorder.record(together[0].born_ms().cast_unsigned(), now, together.len() as u64);
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Reading a run's store back from its files, and comparing it with what was sent.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use ringstore::{LogOffset, Store, StoredMessage};
+
+use super::reading::Cursor;
+use super::{Run, Sent};
+use crate::lab::interrupt;
+use crate::lab::load::{Keys, scatter};
+
+/// Reading more queues than this one by one would hop all over the log, so they are read in its order.
+const QUEUES_READ_SINGLY_MAX: u64 = 4;
+const READ_MESSAGES: u64 = 4096;
+const READ_BYTES: u64 = 4 << 20;
+
+/// What has been seen of one topic.
+struct Ledger<'a> {
+    run: &'a Run<'a>,
+    /// For each queue, the offsets still to come.
+    unseen: Vec<Range<u64>>,
+    /// Independent of order, and changed by a message that is missing, doubled or in another queue.
+    digest: u64,
+    count: u64,
+}
+
+fn fingerprint(flag: i32, queue: u32) -> u64 {
+    scatter(u64::from(flag.cast_unsigned()) << 32 | u64::from(queue))
+}
+
+impl Ledger<'_> {
+    fn enter(&mut self, message: &StoredMessage) -> Result<()> {
+        let (queue, offset) = (message.queue(), message.queue_offset().0);
+        let expected = self.unseen.get_mut(queue as usize).and_then(Range::next);
+        ensure!(expected == Some(offset), "queue {queue} has offset {offset} out of turn");
+        self.digest = self.digest.wrapping_add(fingerprint(message.flag(), queue));
+        self.count += 1;
+        self.run.compare(message)
+    }
+}
+
+impl Run<'_> {
+    /// Returns how many messages it compared: all that have not expired.
+    pub(super) fn check(&self, sent: &[Sent]) -> Result<u64> {
+        let store = Store::open_read_only(self.dir, self.settings.clone())?;
+        let check = |&(topic, messages): &Sent| {
+            self.check_topic(&store, topic, messages).context("the store fails the read-back check")
+        };
+        let checked = sent.iter().filter(|sent| sent.1 > 0).map(check).sum();
+        interrupt::check().and(checked)
+    }
+
+    fn compare(&self, message: &StoredMessage) -> Result<()> {
+        let key = || message.keys().next().and_then(Keys::number_in).map(|number| number as i32);
+        ensure!(
+            message.body() == self.payloads.body(message.flag())
+                && (!self.options.keys() || key() == Some(message.flag())),
+            "queue {}, offset {} is not the message that was sent",
+            message.queue(),
+            message.queue_offset().0
+        );
+        Ok(())
+    }
+
+    fn check_topic(&self, store: &Store, topic: &str, messages: u64) -> Result<u64> {
+        let queues = self.options.queues;
+        let mut retained = vec![0..0; queues as usize];
+        for queue in store.queues(Some(topic))? {
+            let offsets = retained.get_mut(queue.queue as usize).context("a queue too many")?;
+            *offsets = queue.first.0..queue.end.0;
+        }
+        let mut ledger = Ledger { run: self, unseen: retained.clone(), digest: 0, count: 0 };
+        if queues > QUEUES_READ_SINGLY_MAX {
+            enter_log(store, topic, &mut ledger)?;
+        }
+        for (queue, offsets) in (0..).zip(retained) {
+            let (end, sent) = (offsets.end, self.queue_end(queue, messages));
+            ensure!(end == sent, "queue {queue} ends at {end}, and {sent} messages were put to it");
+            let mut cursor = Cursor::new(topic, queue, READ_MESSAGES);
+            if queues > QUEUES_READ_SINGLY_MAX && !offsets.is_empty() {
+                cursor.next = end - 1;
+                self.compare(
+                    cursor.read(store)?.first().context("a queue's last message is gone")?,
+                )?;
+            }
+            while !ledger.unseen[queue as usize].is_empty() {
+                let read = cursor.read(store)?;
+                ensure!(!read.is_empty(), "queue {queue} stops at {} of {end}", cursor.next);
+                read.iter().try_for_each(|message| ledger.enter(message))?;
+            }
+        }
+        if store.metrics().log_start.0 == 0 {
+            let queue = |number: u64| (number / self.options.batch % queues) as u32;
+            let sent = (0..messages).map(|number| fingerprint(number as i32, queue(number)));
+            ensure!(
+                ledger.count == messages && ledger.digest == sent.fold(0, u64::wrapping_add),
+                "it does not hold each of the {messages} messages once"
+            );
+        }
+        Ok(ledger.count)
+    }
+}
+
+fn enter_log(store: &Store, topic: &str, ledger: &mut Ledger<'_>) -> Result<()> {
+    let mut next: LogOffset = store.metrics().log_start;
+    loop {
+        interrupt::check()?;
+        let batch = store.read_log(next, READ_MESSAGES as usize, READ_BYTES)?;
+        if batch.next == next {
+            return Ok(());
+        }
+        next = batch.next;
+        let mut own = batch.messages.iter().filter(|message| message.topic() == topic);
+        own.try_for_each(|message| ledger.enter(message))?;
+    }
+}
