@@ -194,7 +194,8 @@ impl Backlog {
     /// Runs `ops` together on a ring if one is free, else in turn. The results are in order.
     fn run(&self, ops: Vec<Op>) -> Result<Vec<(Op, io::Result<()>)>> {
         let mut results = Vec::with_capacity(ops.len());
-        let Some(mut channel) = self.take_channel() else {
+        // A ring costs a lone read more than it saves.
+        let Some(mut channel) = (ops.len() > 1).then(|| self.take_channel()).flatten() else {
             for mut op in ops {
                 let outcome = op.run();
                 results.push((op, outcome));

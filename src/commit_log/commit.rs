@@ -53,6 +53,8 @@ pub struct Commit {
     durable: u64,
     /// The segment has been written to up to here, if only with zeros.
     zeroed: u64,
+    /// A moving mean of how far a commit moves `synced`.
+    commit_bytes: u64,
     /// In log order, from the first that is not done.
     writes: VecDeque<Write>,
     syncing: bool,
@@ -71,6 +73,7 @@ impl Commit {
             synced: end,
             durable: end,
             zeroed: end,
+            commit_bytes: 0,
             writes: VecDeque::new(),
             syncing: false,
             closing: false,
@@ -151,9 +154,11 @@ impl Commit {
             return Some(Work::Blocks(start..whole_end));
         }
         let mut end = filled.next_multiple_of(block_bytes);
-        // Zeroing ahead pays while groups are small, and wastes bandwidth when they are large.
-        if end > self.zeroed && !self.closing {
-            end = (end + self.limits.zero_ahead_bytes).min(segment_end);
+        // Zeroing ahead pays while commits are small, and wastes bandwidth when they are large.
+        let zero_ahead_bytes = self.limits.zero_ahead_bytes;
+        if end + self.commit_bytes > self.zeroed && 4 * self.commit_bytes <= zero_ahead_bytes {
+            let stretch = (16 * self.commit_bytes).clamp(zero_ahead_bytes / 4, zero_ahead_bytes);
+            end = (end + stretch).next_multiple_of(block_bytes).min(segment_end);
         }
         Some(Work::Padded { data: start..filled, end })
     }
@@ -183,7 +188,7 @@ impl Commit {
             self.written = write.end;
             self.writes.pop_front();
         }
-        if self.limits.durable_writes {
+        if self.limits.durable_writes && self.written > self.synced {
             self.synced_to(self.written);
         }
     }
@@ -192,6 +197,7 @@ impl Commit {
     pub fn synced_to(&mut self, end: u64) {
         assert!(self.synced <= end && end <= self.written && self.written <= self.submitted);
         self.syncing = false;
+        self.commit_bytes = (7 * self.commit_bytes + (end - self.synced)) / 8;
         self.synced = end;
         while let Some(&boundary) = self.boundaries.front().filter(|&&boundary| boundary <= end) {
             self.durable = boundary;
@@ -212,7 +218,7 @@ mod tests {
             segment_bytes: 4 * MIB,
             tail_bytes: 8 * MIB,
             write_bytes: MIB,
-            zero_ahead_bytes: 8192,
+            zero_ahead_bytes: 32768,
             writes_max: 8,
             durable_writes: false,
         };

@@ -20,7 +20,7 @@ const RECORDS_MIN: usize = 8;
 /// Pages are mapped and let go in stretches, of which only a few stay resident.
 const STRETCH_BYTES: u64 = 2 << 20;
 const STRETCHES_MAX: usize = 16;
-const PREFETCH_RECORDS: usize = 2;
+const PREFETCH_RECORDS: usize = 8;
 
 struct Stretch {
     /// Log offsets.
