@@ -281,6 +281,20 @@ impl QueueFiles {
         Ok((rows, whole))
     }
 
+    /// Every readable queue's next offset and last entry, from the files alone.
+    pub fn ends(&self) -> Result<Vec<(QueueKey, u64, QueueEntry)>> {
+        let mut ends = Vec::new();
+        for row in self.survey(u64::MAX)?.0.iter().filter(|row| row.next > row.base) {
+            let key = QueueKey::new(&row.topic, row.queue);
+            match self.read(&key, row.next - 1..row.next) {
+                // A writer in another process has removed it since.
+                Err(Error::Damaged { .. }) => {}
+                last => ends.push((key, row.next, last?[0])),
+            }
+        }
+        Ok(ends)
+    }
+
     /// The size of the queue files in a store, judging by a few, since one may be cut short.
     pub fn observed_file_bytes(files: &Files) -> Result<Option<u64>> {
         let any = Self::new(files.clone(), ENTRY_BYTES);

@@ -66,6 +66,9 @@ pub struct Queues {
     doomed: Vec<String>,
     /// What `topics.json` may not show yet, in log order.
     pub unlisted: Vec<Listing>,
+    /// Queues whose last messages a repair marked as lost, which no replay shows: their next offsets
+    /// and last entries.
+    pub lost_ends: Vec<(QueueKey, u64, QueueEntry)>,
     unfiled_entries: u64,
     /// Whether a gap means lost messages, which is so only if the whole log is being read.
     accepts_gaps: bool,
@@ -86,8 +89,19 @@ impl Queues {
         self.map.values_mut().for_each(|queue| queue.provisional = true);
     }
 
-    pub fn finish_rebuild(&mut self) {
-        self.map.values_mut().for_each(|queue| queue.provisional = false);
+    /// Ends a replay of the log that starts at `log_start`.
+    pub fn finish_rebuild(&mut self, log_start: u64) {
+        for queue in self.map.values_mut().filter(|queue| queue.provisional) {
+            // All its messages have expired, which its files may be too damaged to show.
+            (queue.provisional, queue.first) = (false, Some((log_start, queue.next)));
+        }
+        for (key, next, last) in std::mem::take(&mut self.lost_ends) {
+            if self.map.contains_key(&key)
+                && !self.is_deleted(key.topic.as_bytes(), last.log_offset())
+            {
+                self.pad(key.as_ref(), next, last);
+            }
+        }
     }
 
     pub fn get(&self, queue: QueueRef<'_>) -> Option<&Queue> {

@@ -147,7 +147,7 @@ impl Follower {
             }
             Stopped::At(..) => {}
         }
-        shelf.derived.lock().queues.finish_rebuild();
+        shelf.derived.lock().queues.finish_rebuild(shelf.segments.start());
         Ok(View { is_stale: false, ..view })
     }
 
@@ -168,6 +168,16 @@ impl Follower {
             let dispatched = shelf.derived.lock().dispatched();
             if !signs.stamped && view.signs.is_some_and(|before| before.stamped) {
                 segments.disown_from(dispatched);
+            }
+            // A failed sync leaves cached bytes that the device will never get.
+            if signs.stamped
+                && !is_live
+                && view.signs != Some(signs)
+                && shelf.files.stat(&shelf.files.path(names::ABORT))?.is_some()
+            {
+                segments.sync(durable.max(segments.start())..u64::MAX, true)?;
+                // The next writer replaces the segments beyond the log's end.
+                segments.close_readers();
             }
             let range =
                 if is_live { dispatched.min(durable)..durable } else { view.settled..u64::MAX };

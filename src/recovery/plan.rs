@@ -4,7 +4,6 @@ use super::survey::Survey;
 use crate::background::{Derived, Shelf};
 use crate::commit_log::{Overlay, Rules, Scan, Step, Stream};
 use crate::error::Result;
-use crate::format::names::QueueKey;
 use crate::format::state::{IndexRow, Table};
 use crate::metadata;
 
@@ -27,11 +26,16 @@ pub struct Needs {
 /// The derived state that the files vouch for.
 pub fn starting_point(survey: &Survey, shelf: &Shelf, needs: Needs) -> Result<Derived> {
     let log_start = shelf.segments.start();
-    let stored = if survey.ours { metadata::read_table(&shelf.files)? } else { None };
+    let stored = metadata::read_table(&shelf.files)?;
     let last_name = stored.as_ref().and_then(|table| table.index_files.last()).map(|row| row.name);
+    let is_trusted = survey.ours && stored.is_some();
     let mut table = match stored {
-        Some(table) => check_index_files(shelf, table)?,
-        None => table_from_files(survey, shelf, needs)?,
+        Some(table) if survey.ours => check_index_files(shelf, table)?,
+        // RocketMQ's files do not show which topics we deleted, and the log still has their records.
+        stale => Table {
+            deleted: stale.map(|stale| stale.deleted).unwrap_or_default(),
+            ..table_from_files(survey, shelf, needs)?
+        },
     };
     let rebuild = needs.rebuild_queues || table.queues_until <= log_start;
     if rebuild {
@@ -51,6 +55,10 @@ pub fn starting_point(survey: &Survey, shelf: &Shelf, needs: Needs) -> Result<De
     (derived.keys.unindexed, derived.keys.last_name) = (unindexed, last_name.unwrap_or(0));
     if rebuild {
         derived.queues.rebuild();
+    }
+    if rebuild || !is_trusted {
+        derived.queues.lost_ends = shelf.queue_files.ends()?;
+        derived.queues.lost_ends.retain(|end| end.2.is_lost());
     }
     Ok(derived)
 }
@@ -118,13 +126,7 @@ fn java_replay_start(
     settled: bool,
     read_only: bool,
 ) -> Result<u64> {
-    let mut last_queued = None;
-    for row in shelf.queue_files.survey(u64::MAX)?.0.iter().filter(|row| row.next > row.base) {
-        let last = shelf
-            .queue_files
-            .read(&QueueKey::new(&row.topic, row.queue), row.next - 1..row.next)?;
-        last_queued = last_queued.max(Some(last[0].log_offset()));
-    }
+    let last_queued = shelf.queue_files.ends()?.iter().map(|end| end.2.log_offset()).max();
     let segments = &*shelf.segments;
     let Some(last_queued) = last_queued else { return Ok(segments.start()) };
     let stored_ms_at = |offset: u64| -> Result<Option<i64>> {

@@ -175,7 +175,7 @@ fn recover(
             continue;
         }
         derived.keys_until = derived.keys_until.min(end);
-        derived.queues.finish_rebuild();
+        derived.queues.finish_rebuild(segments.start());
         return Ok((end, torn_tail, rebuilt));
     }
 }
