@@ -56,7 +56,17 @@ impl Log {
     }
 
     /// Puts `work` in flight as far as the books go, and builds its operation.
-    fn begin(&self, state: &mut State, work: &Work, path: usize, now: Duration) -> Op {
+    fn begin(
+        &self,
+        state: &mut State,
+        work: &Work,
+        path: usize,
+        now: Duration,
+        wakers: &mut Wakers,
+    ) -> Op {
+        if !matches!(work, Work::Sync(_)) {
+            self.restore_spare(state).unwrap_or_else(|error| state.fail(error, wakers));
+        }
         let filled = state.tail.filled();
         state.commit.begin(work, filled);
         let durable = self.limits.durable_writes;
@@ -95,6 +105,19 @@ impl Log {
             action,
             tag,
         )
+    }
+
+    /// Before the first write to a segment, makes it again if it has lost its name. A RocketMQ broker
+    /// that is started beside us deletes empty segments before it notices the lock.
+    fn restore_spare(&self, state: &mut State) -> Result<()> {
+        let start = state.commit.submitted();
+        if let Some((_, spare)) = state.segments.iter_mut().find(|segment| segment.0 == start)
+            && self.segments.files.stat(&spare.path)?.is_none()
+        {
+            self.segments.prepare(start)?;
+            *spare = self.segments.open_for_commits(start)?;
+        }
+        Ok(())
     }
 
     /// The partial block goes out from a copy, because producers go on filling it and a buffer must
@@ -170,7 +193,7 @@ impl Log {
             && end.saturating_sub(state.commit.submitted()) <= self.limits.write_bytes
             && let Some(work) = self.next_work(&state)
         {
-            let mut op = self.begin(&mut state, &work, BY_CALLER, now);
+            let mut op = self.begin(&mut state, &work, BY_CALLER, now, &mut wakers);
             drop(state);
             let outcome = op.run();
             now = self.now();
@@ -236,7 +259,7 @@ impl Committer {
             && !state.caller_committing
             && let Some(work) = log.next_work(&state)
         {
-            self.channel.submit(log.begin(&mut state, &work, BY_REACTOR, now));
+            self.channel.submit(log.begin(&mut state, &work, BY_REACTOR, now, &mut self.wakers));
         }
         let free = self.channel.in_flight() < self.share;
         state.reactors_free =
