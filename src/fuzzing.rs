@@ -12,7 +12,7 @@ pub struct Target {
     pub name: &'static str,
     /// Tries one input.
     pub run: fn(&[u8]),
-    /// Valid inputs to start from.
+    /// Inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 

@@ -42,7 +42,7 @@ macro_rules! file_target {
         Target {
             name: $name,
             run: |input| replace_file($prefixes, input, <[u8]>::to_vec),
-            seeds: || seeds($prefixes, <[u8]>::to_vec),
+            seeds: || file_seeds($prefixes),
         }
     };
 }
@@ -62,18 +62,14 @@ pub const STATE: Target = Target {
             replace_file(&[names::STATE], input, framed::<State>);
         }
     },
-    seeds: || seeds(&[names::STATE], |_| payload(&StateFile::read(&ORIGINAL.copy()))),
+    seeds: || frame_seeds(StateFile::read(&ORIGINAL.copy())),
 };
 
 pub const TABLE: Target = Target {
     name: "table",
     run: |input| replace_file(&[names::TABLE], input, framed::<Table>),
-    seeds: || seeds(&[names::TABLE], |_| payload(&metadata::read_table(&ORIGINAL.copy()))),
+    seeds: || frame_seeds(metadata::read_table(&ORIGINAL.copy())),
 };
-
-fn payload(read: &Result<Option<impl Serialize>>) -> Vec<u8> {
-    postcard::to_stdvec(read.as_ref().unwrap().as_ref().unwrap()).unwrap()
-}
 
 /// A frame with a valid CRC, which no fuzzer would find. What is no payload stands for the file.
 fn framed<T: Serialize + serde::de::DeserializeOwned>(payload: &[u8]) -> Vec<u8> {
@@ -162,15 +158,32 @@ fn write(root: &Files, path: &Path, bytes: &[u8]) {
     root.open(path.to_owned(), Access::Create).unwrap().write(bytes, 0).unwrap();
 }
 
-/// Each file under `prefixes`, in a store left in each way.
-fn seeds(prefixes: &[&str], content: fn(&[u8]) -> Vec<u8>) -> Vec<Vec<u8>> {
+/// Each file under `prefixes` in a store left in each way, and with the top bit of each byte flipped.
+fn file_seeds(prefixes: &[&str]) -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for (number, (_, bytes)) in (0..).zip(ORIGINAL.under(prefixes)) {
         let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        let content = content(&bytes[..bytes.len().min(used + 32)]);
-        seeds.extend(
-            (0..ANY_SIZE).map(|flags| [&[number << FILE_SHIFT | flags], &content[..]].concat()),
-        );
+        let seed = |flags: u8| [&[number << FILE_SHIFT | flags], &bytes[..used]].concat();
+        seeds.extend((0..ANY_SIZE).map(seed));
+        seeds.extend((1..=used).map(|at| {
+            let mut seed = seed(WITHOUT_OUR_FILES);
+            seed[at] ^= 0x80;
+            seed
+        }));
+    }
+    seeds
+}
+
+/// A frame's payload, also with each number in turn at a limit: mutation rarely makes a long varint.
+fn frame_seeds(read: Result<Option<impl Serialize>>) -> Vec<Vec<u8>> {
+    let payload = postcard::to_stdvec(&read.unwrap().unwrap()).unwrap();
+    let mut seeds: Vec<_> = (0..ANY_SIZE).map(|flags| [&[flags], &payload[..]].concat()).collect();
+    let numbers: Vec<_> = payload.split_inclusive(|&byte| byte < 0x80).collect();
+    for limit in [0, i32::MAX as u64 / 20 * 20, u32::MAX.into(), 1 << 57, u64::MAX] {
+        let limit = postcard::to_stdvec(&limit).unwrap();
+        seeds.extend((0..numbers.len()).map(|at| {
+            [&[&[KILLED][..]], &numbers[..at], &[&limit], &numbers[at + 1..]].concat().concat()
+        }));
     }
     seeds
 }

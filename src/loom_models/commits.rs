@@ -114,3 +114,17 @@ fn the_last_flush_covers_every_put_that_it_does_not_refuse() {
         }
     });
 }
+
+#[test]
+fn closing_a_failed_log_waits_for_a_callers_write() {
+    check(|| {
+        let rig = Rig::new(ROOMY);
+        let (store, log) = (rig.store.clone(), &rig.writer.log);
+        let producer = spawn(move || blocking_put(&store));
+        log.fail(Error::DiskFull);
+        block_on(poll_fn(|context| log.poll_callers_done(context.waker())));
+        let written_bytes = rig.device.written_bytes();
+        let _stored_or_not = producer.join().unwrap();
+        assert_eq!(rig.device.written_bytes(), written_bytes);
+    });
+}

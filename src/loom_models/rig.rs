@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use loom::thread::JoinHandle;
@@ -18,7 +18,7 @@ use crate::format::state::{Encoded, QueueRow, Sizes, State, Table};
 use crate::io::{Channel, File, Handle, Mapping, SyncScope};
 use crate::metadata::StateFile;
 use crate::store::{Engine, Role};
-use crate::sync::{AtomicBool, Ordering};
+use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::{FlushMode, IoBackend, IoPath, Message, Receipt, Settings, Store, background, reactor};
 
 pub const TOPIC: &str = "t";
@@ -185,7 +185,7 @@ impl Rig {
     }
 }
 
-/// A segment that knows what a power cut would leave of it.
+/// A segment that knows what a power cut would leave of it. loom may switch threads at each call.
 pub struct Device {
     file: Arc<dyn File>,
     books: Mutex<Books>,
@@ -201,12 +201,16 @@ struct Books {
 impl Device {
     /// Fails the next write, and only that one.
     pub fn fail_next_write(&self) {
-        self.books.lock().unwrap().is_broken = true;
+        self.books.lock().is_broken = true;
+    }
+
+    pub fn written_bytes(&self) -> usize {
+        self.books.lock().written_bytes
     }
 
     /// Checks that a whole record would survive a power cut at `place`.
     pub fn assert_durable(&self, place: Range<u64>) {
-        let books = self.books.lock().unwrap();
+        let books = self.books.lock();
         let bytes = books.synced.get(place.start as usize..place.end as usize);
         let record = bytes.map(|bytes| Record::parse(bytes, place.start, Check::Whole).map(drop));
         assert_eq!(record, Some(Ok(())), "the record at {place:?} is not durable");
@@ -215,7 +219,7 @@ impl Device {
 
 impl File for Device {
     fn write_at(&self, bytes: &[u8], at: u64, durable: bool) -> io::Result<usize> {
-        let mut books = self.books.lock().unwrap();
+        let mut books = self.books.lock();
         if std::mem::take(&mut books.is_broken) {
             return Err(io::Error::from_raw_os_error(libc::EIO));
         }
@@ -224,7 +228,7 @@ impl File for Device {
     }
 
     fn sync(&self, _: SyncScope) -> io::Result<()> {
-        let books = &mut *self.books.lock().unwrap();
+        let books = &mut *self.books.lock();
         books.synced.resize(books.written_bytes, 0);
         self.file.read_at(&mut books.synced, 0).map(drop)
     }
