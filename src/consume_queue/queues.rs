@@ -7,11 +7,15 @@ use hashbrown::HashMap;
 use super::Run;
 use crate::format::names::{QueueKey, QueueRef};
 use crate::format::queue_entry::QueueEntry;
+use crate::format::record::FIXED_BYTES;
 use crate::format::state::QueueRow;
 use crate::unfiled::Unfiled;
 
 /// The most consecutive messages that a queue can be missing. A wider gap is a damaged offset.
 const GAP_MAX: u64 = 1 << 24;
+/// A gap wider than this must also fit the log before it. No CRC covers the queue offset of
+/// RocketMQ's records, and one flipped bit must not cost hundreds of megabytes of entries.
+const GAP_ALWAYS_PLAUSIBLE: u64 = 1 << 16;
 
 #[derive(Debug, Default)]
 pub struct Queue {
@@ -142,7 +146,9 @@ impl Queues {
     ) -> Result<&mut Queue, Gap> {
         let known = self.map.get(&name).map(|queue| (queue.next, queue.provisional));
         let (expected, provisional) = known.unwrap_or((0, self.accepts_gaps));
-        if !provisional && offset > expected && (!self.accepts_gaps || offset - expected > GAP_MAX)
+        let gap_max =
+            (entry.log_offset() / FIXED_BYTES as u64).clamp(GAP_ALWAYS_PLAUSIBLE, GAP_MAX);
+        if !provisional && offset > expected && (!self.accepts_gaps || offset - expected > gap_max)
         {
             return Err(Gap { expected });
         }

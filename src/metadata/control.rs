@@ -71,7 +71,8 @@ impl StateFile {
         let bytes = files.read(path.clone(), 1 << 20)?.unwrap_or_default();
         let slots = bytes.chunks(STATE_SLOT_BYTES).map(|slot| decode::<State>(slot, path.clone()));
         let states = slots.collect::<Result<Vec<_>>>()?.into_iter().flatten();
-        Ok(states.filter(|state| state.sizes.are_sane()).max_by_key(|state| state.sequence))
+        let is_sane = |state: &State| state.sizes.are_sane() && state.sequence < 1 << 63;
+        Ok(states.filter(is_sane).max_by_key(|state| state.sequence))
     }
 
     /// Opens the file, and saves `state` as the successor of the state that [`Self::read`] gave.
