@@ -223,7 +223,9 @@ impl Life {
         if !self.world.is_dead() {
             let sight =
                 Sight { records: records..=self.watch_log(), start: start..=segments.start() };
-            query.check(&answer, &self.world.model.borrow(), &sight, false);
+            let is_overtaken = self.writer.shelf.segments.start() > segments.start();
+            let may_stop_early = is_overtaken && matches!(query, Query::Log { .. });
+            query.check(&answer, &self.world.model.borrow(), &sight, may_stop_early);
         }
     }
 

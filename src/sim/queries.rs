@@ -127,22 +127,28 @@ impl Query {
         }
     }
 
-    /// With `may_stop_early`, a read has failed, so the answer need only begin as it should.
+    /// With `may_stop_early`, the read may have met an error or an expired segment, which ends a
+    /// batch, so the answer need only begin as it should.
     pub fn check(&self, answer: &Answer, model: &Model, sight: &Sight, may_stop_early: bool) {
         let (oldest, newest) = (*sight.start.start(), *sight.start.end());
         assert!(newest <= model.may_expire, "the log before {newest} was deleted unasked");
         let fits = |records: usize, start: u64| {
             let (expected, offsets) = self.expect(&model.log[..records], start);
             let (served, due) = (answer.messages.len(), expected.len());
-            // Segments that expire under a read can end it, or move its start, at any point.
-            let is_racing = oldest < newest;
-            let is_among = |served| model.log.iter().any(|stored| stored.is(served));
-            is_racing && answer.messages.iter().all(is_among)
-                || offsets == answer.offsets
-                    && (served == due || served < due && may_stop_early)
-                    && expected.iter().zip(&answer.messages).all(|(due, served)| due.is(served))
+            offsets == answer.offsets
+                && (served == due || served < due && may_stop_early)
+                && expected.iter().zip(&answer.messages).all(|(due, served)| due.is(served))
         };
-        if !sight.records.clone().any(|records| fits(records, oldest)) {
+        let between =
+            model.log.iter().map(|at| at.log_offset).filter(|at| (oldest..newest).contains(at));
+        let is_exact = (between.chain([newest]))
+            .any(|start| sight.records.clone().any(|records| fits(records, start)));
+        // An answer from several calls can begin before segments expire and end after.
+        let is_genuine = |served| model.log.iter().any(|stored| stored.is(served));
+        let is_pieced = oldest < newest
+            && !answer.messages.is_empty()
+            && answer.messages.iter().all(is_genuine);
+        if !is_exact && !is_pieced {
             let (expected, offsets) = self.expect(&model.log[..*sight.records.end()], newest);
             let expected: Vec<_> = expected.iter().map(|at| (at.sent.id, at.log_offset)).collect();
             let served = answer.messages.iter().map(|at| (at.flag(), at.log_offset().0));
