@@ -111,11 +111,10 @@ fn try_put_answers_busy_and_stores_nothing_then() {
 fn flush_makes_async_puts_durable_and_silence_does_too() {
     on_every_backend(|dir, settings| {
         let store = Store::open(dir, settings.flush_mode(FlushMode::Async)).unwrap();
-        let end = |receipt: ringstore::Receipt| receipt.log_offset.0 + u64::from(receipt.size);
-        let first = end(store.put(&Message::new("t", 0, "small")).unwrap());
+        let first = end_of(&store.put(&Message::new("t", 0, "small")).unwrap());
         store.flush().unwrap();
         assert_eq!(store.metrics().durable.0, first);
-        let second = end(store.put(&Message::new("t", 0, "alone")).unwrap());
+        let second = end_of(&store.put(&Message::new("t", 0, "alone")).unwrap());
         eventually(|| store.metrics().durable.0 == second);
     });
 }

@@ -1,5 +1,18 @@
 //! The library through its public API, on real files and on every back end.
 
 mod append;
+mod asynchronous;
+mod damage;
+mod directories;
+mod files;
+mod metrics;
+mod offsets;
 mod read;
+mod rebuild;
+mod recovery;
+mod retention;
+mod settings;
 mod support;
+mod topics;
+mod waiting;
+mod warnings;

@@ -1,14 +1,20 @@
-use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ringstore::{Error, IoBackend, Message, ReadRequest, Receipt, Settings, Store, StoredMessage};
+use ringstore::{
+    Error, FindRequest, FlushMode, IoBackend, Message, ReadRequest, Receipt, Settings, Store,
+    StoredMessage,
+};
 use tempfile::TempDir;
+
+pub use crate::files::*;
+pub use crate::waiting::eventually;
+pub use crate::warnings::warnings_of;
 
 pub const SEGMENT_BYTES: u64 = 64 << 10;
 
 /// A directory on the build's disk. `/tmp` is often tmpfs, which has no `O_DIRECT`.
 pub fn scratch() -> TempDir {
+    crate::warnings::listen();
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
@@ -84,43 +90,44 @@ pub fn assert_numbers(store: &Store, topic: &str, numbers: std::ops::Range<u64>)
     }
 }
 
-/// Every file under `dir` with its bytes.
-pub fn snapshot(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(dir).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            files.push((path.clone(), Vec::new()));
-            files.extend(snapshot(&path));
-        } else {
-            files.push((path.clone(), fs::read(path).unwrap()));
-        }
-    }
-    files.sort();
-    files
-}
-
-pub fn segment_path(dir: &Path, log_offset: u64) -> PathBuf {
-    dir.join(format!("commitlog/{:020}", log_offset / SEGMENT_BYTES * SEGMENT_BYTES))
-}
-
-pub fn overwrite(path: &Path, at: u64, bytes: &[u8]) {
-    fs::OpenOptions::new().write(true).open(path).unwrap().write_all_at(bytes, at).unwrap();
-}
-
-pub fn flip_log_bit(dir: &Path, log_offset: u64) {
-    let (path, at) = (segment_path(dir, log_offset), log_offset % SEGMENT_BYTES);
-    overwrite(&path, at, &[fs::read(&path).unwrap()[at as usize] ^ 4]);
-}
-
-/// Waits for the background to bring something about. The limit only keeps a bug from hanging.
+/// Asserts that each of the keys that [`put_numbers`] gave `numbers` finds its message and no other.
 #[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    for _ in 0..6000 {
-        if holds() {
-            return;
-        }
-        std::thread::sleep(std::time::Duration::from_millis(10));
+pub fn assert_keys(store: &Store, topic: &str, numbers: impl IntoIterator<Item = u64>) {
+    for number in numbers {
+        assert_eq!(find_number(store, topic, number).unwrap(), [number]);
     }
-    panic!("it never came about");
+}
+
+/// The queue offsets of the messages with the key `k<number>`.
+pub fn find_number(store: &Store, topic: &str, number: u64) -> ringstore::Result<Vec<u64>> {
+    let found = store.find(&FindRequest::new(topic, &format!("k{number}")))?;
+    Ok(found.messages.iter().map(|message| message.queue_offset().0).collect())
+}
+
+/// Leaves a cleanly stopped store with `count` numbers in the topic `t`.
+pub fn fill(dir: &Path, settings: &Settings, count: u64) -> Vec<Receipt> {
+    let store = Store::open(dir, settings.clone()).unwrap();
+    let receipts = put_numbers(&store, "t", 0..count);
+    store.close().unwrap();
+    receipts
+}
+
+pub fn end_of(receipt: &Receipt) -> u64 {
+    receipt.log_offset.0 + u64::from(receipt.size)
+}
+
+/// Runs `check` on a read-only opener, which must change nothing, and then on a writer.
+pub fn with_both_openers(dir: &Path, settings: &Settings, check: impl Fn(&Store)) {
+    untouched(dir, || check(&Store::open_read_only(dir, settings.clone()).unwrap()));
+    let store = Store::open(dir, settings.clone()).unwrap();
+    check(&store);
+    store.close().unwrap();
+}
+
+/// Opens a store under `ASYNC_FLUSH`, and lets the sync that a reactor may start with go by.
+pub fn open_async_flush(dir: &Path, settings: Settings) -> Store {
+    let store = Store::open(dir, settings.flush_mode(FlushMode::Async).reactors(1)).unwrap();
+    store.put(&Message::new("first", 0, "x")).unwrap();
+    store.flush().unwrap();
+    store
 }
