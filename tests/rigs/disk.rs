@@ -12,6 +12,8 @@ use std::time::Duration;
 use crate::waiting::eventually;
 
 pub const FILE_SYSTEMS: [&str; 2] = ["ext4", "xfs"];
+/// XFS takes little less.
+const VOLUME_MEBIBYTES: u64 = 320;
 
 /// Runs `command`, which is split at spaces, with `paths` after it.
 fn try_run(command: &str, paths: &[&dyn AsRef<OsStr>]) -> Result<String, String> {
@@ -46,10 +48,13 @@ impl Mount {
 
     /// Makes writes to new blocks of this tmpfs fail, or succeed again.
     pub fn set_exhausted(&self, exhausted: bool) {
-        let stat = rustix::fs::statvfs(&self.0).unwrap();
-        let used = (stat.f_blocks - stat.f_bfree) * stat.f_frsize;
-        let size = if exhausted { used + (256 << 10) } else { 1 << 30 };
-        run(&format!("mount -o remount,size={size}"), &[&self.0]);
+        // A size below what is in use by then is refused.
+        eventually(|| {
+            let stat = rustix::fs::statvfs(&self.0).unwrap();
+            let used = (stat.f_blocks - stat.f_bfree) * stat.f_frsize;
+            let size = if exhausted { used + (256 << 10) } else { 1 << 30 };
+            try_run(&format!("mount -o remount,size={size}"), &[&self.0]).is_ok()
+        });
     }
 
     /// A loop device lets go of the file system under it a moment after its own unmount.
@@ -88,8 +93,7 @@ impl Volume {
     }
 
     pub fn new(parent: &Mount, kind: &str, sector_bytes: u32) -> Self {
-        // XFS takes no less.
-        Self::sized(&parent.0, kind, sector_bytes, 320)
+        Self::sized(&parent.0, kind, sector_bytes, VOLUME_MEBIBYTES)
     }
 
     pub fn path(&self) -> &Path {
@@ -119,6 +123,12 @@ impl Volume {
             self.image.display()
         );
         self.path()
+    }
+
+    /// Leaves only the free space sparse, so that the journal never lacks a block.
+    pub fn allocate_all_but_free_space(&self) {
+        run(&format!("fallocate -l {VOLUME_MEBIBYTES}MiB"), &[&self.image]);
+        run("fstrim", &[&self.verified()]);
     }
 
     /// Ends all I/O at once, and writes back nothing.
@@ -168,9 +178,10 @@ impl Device {
             let (done, waiting) = mpsc::channel::<()>();
             run("fsfreeze -f", &[&path]);
             scope.spawn(move || {
-                let ended = waiting.recv_timeout(Duration::from_secs(30));
+                let ended = waiting.recv_timeout(Duration::from_secs(15));
+                let stacks = ended.eq(&Err(mpsc::RecvTimeoutError::Timeout)).then(kernel_stacks);
                 run("fsfreeze -u", &[&path]);
-                assert_ne!(ended, Err(mpsc::RecvTimeoutError::Timeout), "stuck in the stall");
+                assert!(stacks.is_none(), "stuck in the stall:\n{}", stacks.unwrap());
             });
             let outcome = action();
             drop(done);
@@ -182,4 +193,11 @@ impl Device {
 /// Sends a file's first page to its device and waits for that, without flushing the device's cache.
 pub fn write_back(file: &Path) {
     run("xfs_io -c", &[&"sync_range -w 0 4096", &"-c", &"sync_range -a 0 4096", &file]);
+}
+
+/// Where in the kernel each of this process's threads waits.
+fn kernel_stacks() -> String {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let files = tasks.flat_map(|task| ["comm", "stack"].map(|name| task.path().join(name)));
+    files.filter_map(|file| fs::read_to_string(file).ok()).collect()
 }

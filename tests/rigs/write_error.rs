@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use ringstore::Store;
+use ringstore::{Error, Store};
 
 use crate::disk::{FILE_SYSTEMS, Mount, Volume};
 use crate::producer::{Producer, assert_holds};
-use crate::workload::{in_both_modes, message, settings};
+use crate::workload::{audit, in_both_modes, message, settings};
 
 #[test]
 #[ignore = "needs root: run scripts/rigs"]
@@ -14,9 +14,11 @@ fn nothing_is_acknowledged_after_a_failed_write_until_a_reopen() {
     let (mut failed, mut bus_errors) = (0, 0);
     for kind in FILE_SYSTEMS {
         for pairs in in_both_modes() {
+            println!("{kind} {pairs}");
             // The image is sparse, so a write to a new block needs memory that the tmpfs can refuse.
             let memory = Mount::in_memory("tmpfs");
             let volume = Volume::new(&memory, kind, 512);
+            volume.allocate_all_but_free_space();
             let dir = volume.path().join("store");
             let pairs =
                 format!("{pairs} mappedFileSizeCommitLog=64MiB maxMessageSize=64KiB zeroAhead=0");
@@ -25,7 +27,7 @@ fn nothing_is_acknowledged_after_a_failed_write_until_a_reopen() {
             memory.set_exhausted(true);
             let stopped = producer.until(&["stopped"]).and_then(|_| producer.until(&["stopped"]));
             memory.set_exhausted(false);
-            println!("{kind} {pairs}: {stopped:?}");
+            println!("  {stopped:?}");
 
             let _ = writeln!(producer.process.stdin.as_ref().unwrap());
             match producer.until(&["retried"]) {
@@ -39,19 +41,19 @@ fn nothing_is_acknowledged_after_a_failed_write_until_a_reopen() {
 
             // The page cache still shows what the device refused, and a reopen must not build on that.
             let mut durable = promised.durable;
-            if let Ok(store) = Store::open(&dir, settings(&pairs)) {
-                durable = crate::workload::audit(&store);
-                store.put(&message(0, durable[0], 1)).unwrap();
-                store.close().unwrap();
-                durable[0] += 1;
-            } else {
-                println!("  the file system needs a remount");
+            match Store::open(&dir, settings(&pairs)) {
+                Ok(store) => {
+                    assert_holds(Ok(store.clone()), durable);
+                    durable = audit(&store);
+                    store.put(&message(0, durable[0], 1)).unwrap();
+                    store.close().unwrap();
+                    durable[0] += 1;
+                }
+                Err(error @ Error::Io { .. }) => println!("  until a remount: {error}"),
+                Err(other) => panic!("{other}"),
             }
             volume.remount();
-            assert_holds(
-                Store::open(&dir, settings(&pairs)),
-                [0, 1].map(|q| durable[q].max(promised.durable[q])),
-            );
+            assert_holds(Store::open(&dir, settings(&pairs)), durable);
         }
     }
     println!("{failed} stores refused further puts, {bus_errors} ended with their file system");
