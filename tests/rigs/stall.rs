@@ -13,7 +13,9 @@ use crate::disk::{Device, FILE_SYSTEMS};
 use crate::producer::{Producer, assert_holds};
 use crate::resident_bytes;
 use crate::waiting::eventually;
-use crate::workload::{SYNC, TOPIC, assert_intact, audit, in_both_modes, message, settings};
+use crate::workload::{
+    SYNC, TOPIC, assert_intact, audit, end_of_queue, in_both_modes, message, settings,
+};
 
 /// Long enough for anything that is not stuck to show it.
 const WHILE: Duration = Duration::from_millis(100);
@@ -37,18 +39,18 @@ fn producers_wait_in_bounded_memory_and_metrics_show_the_stage() {
         // Segments so large that only memory can hold producers back.
         let settings = settings(pairs).segment_bytes(32 << 20).max_message_bytes(64 << 10);
         let store = Store::open(dir, settings).unwrap();
-        store.put(&message(0, 0, 0)).unwrap();
+        // A lap of the tail buffer, since the first touch of a page of the tail file can wait too.
+        let batch = |first| (first..first + 1000).map(|at| message(0, at, 0)).collect::<Vec<_>>();
+        store.put_batch(&batch(0)).unwrap();
         store.flush().unwrap();
         let (before, resident, resumed) =
             (store.metrics(), resident_bytes(), AtomicBool::new(false));
         let count = thread::scope(|scope| {
             let producer = device.stalled(|| {
                 let producer = scope.spawn(|| {
-                    let mut next = 1;
+                    let mut next = 1000;
                     while !resumed.load(Ordering::Relaxed) {
-                        let batch: Vec<_> =
-                            (next..next + 1000).map(|at| message(0, at, 0)).collect();
-                        next += store.put_batch(&batch).unwrap().len() as u64;
+                        next += store.put_batch(&batch(next)).unwrap().len() as u64;
                     }
                     next
                 });
@@ -69,7 +71,7 @@ fn producers_wait_in_bounded_memory_and_metrics_show_the_stage() {
                 assert!(now.visible == before.visible || !pairs.contains(&format!("={SYNC}")));
                 assert!(matches!(store.try_put(&Message::new("t", 0, "x")), Err(Error::Busy)));
                 assert!(resident_bytes() < resident + (16 << 20));
-                let last = ReadRequest::new(TOPIC, 0, crate::workload::end_of_queue(&store, 0) - 1);
+                let last = ReadRequest::new(TOPIC, 0, end_of_queue(&store, 0) - 1);
                 assert_intact(&store.read(&last).unwrap().messages[0]);
                 producer
             });
@@ -94,14 +96,18 @@ fn dropping_the_store_waits_for_its_writes() {
     on_every_device(|device, dir, pairs| {
         let store = Store::open(dir, settings(pairs)).unwrap();
         store.put(&message(0, 0, 0)).unwrap();
-        let (puts, dropping) = device.stalled(|| {
-            let puts: Vec<_> = (1..300).map(|at| store.put_async(&message(0, at, 0))).collect();
-            let dropping = thread::spawn(|| drop(store));
+        let dropping = device.stalled(|| {
+            // Under `ASYNC_FLUSH` a put can itself wait, for a page of the tail file.
+            let dropping = thread::spawn(move || {
+                let puts: Vec<_> = (1..300).map(|at| store.put_async(&message(0, at, 0))).collect();
+                drop(store);
+                puts
+            });
             thread::sleep(WHILE);
             assert!(!dropping.is_finished() && is_locked(dir));
-            (puts, dropping)
+            dropping
         });
-        dropping.join().unwrap();
+        let puts = dropping.join().unwrap();
         puts.into_iter().for_each(|put| _ = put.wait().unwrap());
         device.cut_power(|| ());
         assert_holds(Store::open(dir, settings(pairs)), [300, 0]);

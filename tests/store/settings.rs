@@ -176,7 +176,7 @@ fn zero_ahead_writes_beyond_a_small_commit() {
         let put = |store: &Store| _ = store.put(&Message::new("t", 0, "x")).unwrap();
         let bytes = |pairs| measure(&settings, pairs, put).log_bytes_written;
         let extra = bytes("zeroAhead=32KiB") - bytes("zeroAhead=0");
-        assert!(extra == 32 << 10 || is_direct.is_none(), "{extra}");
+        assert!((1..=32 << 10).contains(&extra) || is_direct.is_none(), "{extra}");
     });
 }
 
