@@ -26,16 +26,6 @@ pub struct Overlay {
     pub bytes: Bytes,
 }
 
-impl Overlay {
-    /// Copies all that `recent` holds.
-    pub fn of(recent: &impl Recent) -> Self {
-        let Range { start, end } = recent.range();
-        let mut bytes = vec![0; (end - start) as usize];
-        recent.copy(start, &mut bytes);
-        Self { start, bytes: bytes.into() }
-    }
-}
-
 impl Recent for Overlay {
     fn range(&self) -> Range<u64> {
         self.start..self.start + self.bytes.len() as u64

@@ -125,7 +125,9 @@ impl Table {
         let row_is_sane = |row: &QueueRow| {
             names::is_safe_topic(row.topic.as_bytes()) && row.base <= row.next && row.next < 1 << 58
         };
-        self.queues.iter().all(row_is_sane)
+        let in_range = self.queues_until.max(self.keys_until) < 1 << 63 && self.stored_ms >= 0;
+        let file_is_sane = |row: &IndexRow| row.name < 1 << 63 && row.next_entry >= 1;
+        in_range && self.index_files.iter().all(file_is_sane) && self.queues.iter().all(row_is_sane)
     }
 }
 

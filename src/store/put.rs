@@ -235,7 +235,8 @@ impl Store {
         self.engine().put(std::slice::from_ref(message)).map(one)
     }
 
-    /// Starts a put, and never blocks.
+    /// Starts a put, and waits for nothing. Only under `ASYNC_FLUSH` can a stalled file system hold it
+    /// up, in a page fault on the tail file.
     ///
     /// The message takes its place in the log's order during this call, so one caller's puts keep
     /// their order however their futures are polled. If the disk is behind, the put holds a copy of

@@ -130,16 +130,18 @@ impl Reading<'_> {
             first: first.into(),
             end: end.into(),
         };
-        let mut bytes_left = request.max_bytes;
+        let (mut bytes_left, mut at_once) = (request.max_bytes, ENTRIES_AT_ONCE);
         while batch.next.0 < scan_end && batch.messages.len() < request.max_messages {
             let (next, room) = (batch.next.0, (request.max_messages - batch.messages.len()) as u64);
             let count =
                 if request.tags.takes_all() { room } else { room.saturating_mul(8).max(256) };
-            let offsets = next..scan_end.min(next + count.min(ENTRIES_AT_ONCE));
-            match self.read_entries(request, offsets, &mut batch, &mut bytes_left) {
+            let count = count.min(at_once).min(scan_end - next);
+            match self.read_entries(request, next..next + count, &mut batch, &mut bytes_left) {
                 Ok(Some(true)) => {}
                 Ok(Some(false)) => break,
                 Ok(None) => return Ok(None),
+                // A file that ends early fails a whole fetch. Smaller ones close in on the place.
+                Err(Fault::Mismatch(_)) if count > 1 => at_once = count / 2,
                 // What comes before the damage is good. The next read starts at it and fails.
                 Err(_) if !batch.messages.is_empty() => break,
                 Err(fault) => return Err(fault),
