@@ -112,6 +112,20 @@ fn the_first_and_last_offsets_of_a_queue_are_not_reused() {
 }
 
 #[test]
+fn a_lost_end_outlives_a_visit_by_rocketmq_and_the_loss_of_our_checkpoint() {
+    let (dir, receipts) = closed_store();
+    flip(&receipts[897])(dir.path());
+    repair(dir.path());
+    for (name, content) in [("lock", "lock"), ("ringstore.checkpoint", "")] {
+        let copy = copy_of(dir.path());
+        fs::write(copy.path().join(name), content).unwrap();
+        assert!(queue_ends(copy.path()).contains(&("a".into(), 0, 300)), "{name}");
+        let store = Store::open(&copy, small()).unwrap();
+        assert_eq!(put_mixed(&store, 0..1)[0].queue_offset.0, 300, "{name}");
+    }
+}
+
+#[test]
 fn a_loss_past_the_checkpoint_is_not_reused_either() {
     let (original, receipts) = killed_store();
     salvage(original.path(), flip(&receipts[598]));

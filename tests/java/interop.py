@@ -108,7 +108,7 @@ def beside_java(swap: Swap) -> None:
 
 
 def beside_us(swap: Swap) -> None:
-    """A broker fails on our lock. It has run its recovery by then, which may cost it index files."""
+    """A broker fails on our lock, but only after a recovery that may replace index files."""
     with swap.live(swap.ours) as writer:
         writer.put(60)
         refusal = attempt(swap.java, "read")

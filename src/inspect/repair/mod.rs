@@ -120,6 +120,7 @@ pub fn repair(
         .try_for_each(|name| mend_config::<serde_json::Value>(&files, name))?;
 
     // The state holds the file sizes from here on, and must not call anything durable before it is.
+    files.remove_file(&files.path(names::TABLE))?;
     files.remove_file(&files.path(names::LIVE_PAGE))?;
     files.remove_file(&tail_file::path(snapshot.segments()))?;
     files.disk.sync_file_system(&files.root).doing("sync", &files.root)?;

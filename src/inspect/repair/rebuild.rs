@@ -26,7 +26,6 @@ pub fn rebuild(
     progress: impl FnMut(Progress),
 ) -> Result<()> {
     let (segments, files) = (snapshot.segments(), &snapshot.segments().files);
-    files.remove_file(&files.path(names::TABLE))?;
     files.remove_tree(&files.path(names::CONSUME_QUEUE))?;
     files.remove_tree(&files.path(names::INDEX))?;
     files.ensure_dir(names::CONSUME_QUEUE)?;
