@@ -140,7 +140,9 @@ fn a_writer_agrees_with_rocketmq_and_goes_on_where_it_stopped() {
         assert_numbers(&Store::open(&fixture.dir, Settings::new()).unwrap(), "new", 0..500);
         for (name, bytes) in [("commitlog", 65536), ("consumequeue/new/0", 2000), ("index", 8240)] {
             assert!(
-                files_in(&fixture.dir, name).iter().all(|it| it.metadata().unwrap().len() == bytes)
+                files_in(fixture.dir.join(name))
+                    .iter()
+                    .all(|it| it.metadata().unwrap().len() == bytes)
             );
         }
     }

@@ -35,7 +35,7 @@ fn each_unsupported_feature_is_refused_by_name_and_untouched() {
         (TOPICS_JSON, with_attribute("\"cleanup.policy\":\"COMPACTION\""), "compacted topics"),
         (TOPICS_JSON, with_attribute("\"message.type\":\"LITE\""), "lite topics"),
     ] {
-        let dir = copy_of(&fixture.dir);
+        let dir = crash_image(&fixture.dir);
         let path = dir.path().join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();

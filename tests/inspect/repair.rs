@@ -40,7 +40,7 @@ fn repair(dir: &Path) -> Repair {
 
 /// Harms a copy of `original` and repairs it. Exactly the messages whose bytes changed must be lost.
 fn salvage(original: &Path, harm: impl FnOnce(&Path)) -> (tempfile::TempDir, Repair) {
-    let (copy, before) = (copy_of(original), queued_messages(original));
+    let (copy, before) = (crash_image(original), queued_messages(original));
     let dir = copy.path();
     harm(dir);
     let is_intact = |message: &&StoredMessage| {
@@ -97,7 +97,7 @@ fn a_flipped_bit_costs_one_message_whose_bytes_are_kept() {
     let mut expected =
         segment[(victim.log_offset.0 % SEGMENT_BYTES) as usize..][..victim.size as usize].to_vec();
     expected[90] ^= 4;
-    assert_eq!(fs::read(&files_in(&done.set_aside, "")[0]).unwrap(), expected);
+    assert_eq!(fs::read(&files_in(&done.set_aside)[0]).unwrap(), expected);
     let store = Store::open_read_only(&dir, Settings::new()).unwrap();
     let hits = |key| store.find(&FindRequest::new("b", key)).unwrap().messages.len();
     assert_eq!((hits("k301"), hits("k304")), (0, 1));
@@ -117,7 +117,7 @@ fn a_lost_end_outlives_a_visit_by_rocketmq_and_the_loss_of_our_checkpoint() {
     flip(&receipts[897])(dir.path());
     repair(dir.path());
     for (name, content) in [("lock", "lock"), ("ringstore.checkpoint", "")] {
-        let copy = copy_of(dir.path());
+        let copy = crash_image(dir.path());
         fs::write(copy.path().join(name), content).unwrap();
         assert!(queue_ends(copy.path()).contains(&("a".into(), 0, 300)), "{name}");
         let store = Store::open(&copy, small()).unwrap();
@@ -191,7 +191,7 @@ fn rocketmqs_stores_are_salvaged() {
         messages.retain(|it| it.topic() == "orders" && it.queue() == 0);
         let (middle, last) =
             (messages[100].log_offset().0, messages.last().unwrap().log_offset().0);
-        let segments = files_in(&fixture.dir, "commitlog").len() as u64;
+        let segments = files_in(fixture.dir.join("commitlog")).len() as u64;
         assert!(segments >= 3);
         salvage(&fixture.dir, |dir| flip_log_bit(dir, middle + 5));
         salvage(&fixture.dir, |dir| flip_log_bit(dir, last + 5));
@@ -226,7 +226,7 @@ fn unusable_consumer_offsets_are_listed_and_kept() {
     fs::write(dir.path().join("config/consumerOffset.json"), "{\"offsetTa").unwrap();
     let done = repair(dir.path());
     assert_eq!(done.lost_config, ["consumerOffset.json"]);
-    assert_eq!(fs::read(&files_in(&done.set_aside, "")[0]).unwrap(), b"{\"offsetTa");
+    assert_eq!(fs::read(&files_in(&done.set_aside)[0]).unwrap(), b"{\"offsetTa");
     Store::open(&dir, small()).unwrap();
 }
 

@@ -82,7 +82,7 @@ fn it_includes_what_only_the_tail_file_holds() {
     assert_exactly(&scan_all(killed.path()).0, &receipts);
     assert_sound(killed.path());
     assert_eq!(inspect::repair(&killed, &Settings::new(), drop).unwrap().messages, 20);
-    assert_eq!(files_in(killed.path(), "commitlog").len(), 1);
+    assert_eq!(files_in(killed.path().join("commitlog")).len(), 1);
     assert_eq!(assert_sound(killed.path()).queue_entries, 20);
 }
 

@@ -9,7 +9,7 @@ use ringstore::{Error, Message, Receipt, Settings, Store, StoredMessage};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{body, scratch, small};
+use crate::support::{body, crash_image, scratch, small, writable};
 
 pub const FIXTURES: [&str; 4] = ["5.5.1-clean", "5.5.1-killed", "4.9.8-clean", "4.9.8-killed"];
 pub const TOPICS: [&str; 3] = ["a", "b", "c"];
@@ -37,7 +37,7 @@ pub fn closed_store() -> (TempDir, Vec<Receipt>) {
 pub fn killed_store() -> (TempDir, Vec<Receipt>) {
     let dir = scratch();
     let mut receipts = put_mixed(&Store::open(&dir, small()).unwrap(), 0..300);
-    let earlier = copy_of(dir.path());
+    let earlier = crash_image(dir.path());
     receipts.extend(put_mixed(&Store::open(&dir, small()).unwrap(), 300..600));
     for name in ["consumequeue", "index"] {
         fs::remove_dir_all(dir.path().join(name)).unwrap();
@@ -47,15 +47,6 @@ pub fn killed_store() -> (TempDir, Vec<Receipt>) {
     }
     fs::write(dir.path().join("abort"), "").unwrap();
     (dir, receipts)
-}
-
-pub fn copy_of(dir: &Path) -> TempDir {
-    let copy = scratch();
-    for (path, bytes) in crate::support::snapshot(dir) {
-        let target = copy.path().join(path.strip_prefix(dir).unwrap());
-        if path.is_dir() { fs::create_dir(target) } else { fs::write(target, bytes) }.unwrap();
-    }
-    copy
 }
 
 /// A store that RocketMQ wrote, and its own account of it.
@@ -109,17 +100,6 @@ pub fn assert_sound(dir: &Path) -> Verification {
     found
 }
 
-pub fn files_in(dir: &Path, name: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir.join(name)).unwrap();
-    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-    paths.sort();
-    paths
-}
-
 pub fn truncate(path: &Path, len: u64) {
-    fs::File::options().write(true).open(path).unwrap().set_len(len).unwrap();
-}
-
-pub fn end_of(receipt: &Receipt) -> u64 {
-    receipt.log_offset.0 + u64::from(receipt.size)
+    writable(path).set_len(len).unwrap();
 }

@@ -19,7 +19,7 @@ fn patch(path: &Path, at: u64, within: u64, bytes: &[u8]) -> (PathBuf, Option<u6
 }
 
 fn index(dir: &Path) -> PathBuf {
-    files_in(dir, "index").into_iter().nth_back(1).unwrap()
+    files_in(dir.join("index")).into_iter().nth_back(1).unwrap()
 }
 
 /// Each gets the store, and a full queue file in the middle of its queue.
@@ -41,7 +41,7 @@ const HARMS: &[(&str, Harm)] = &[
         (queue.to_owned(), Some(1500))
     }),
     ("an entry without a record", |_, queue| {
-        let last = files_in(queue.parent().unwrap(), "").pop().unwrap();
+        let last = files_in(queue.parent().unwrap()).pop().unwrap();
         let bytes = fs::read(&last).unwrap();
         let end = bytes.chunks(20).position(|entry| entry == [0; 20]).unwrap() * 20;
         patch(&last, end as u64, 0, &bytes[end - 20..end])
@@ -65,7 +65,7 @@ const HARMS: &[(&str, Harm)] = &[
 fn find_and_repair_each_harm(original: &Path, queue_file: &str) {
     let messages = assert_sound(original).messages;
     for (name, harm) in HARMS {
-        let copy = copy_of(original);
+        let copy = crash_image(original);
         let dir = copy.path();
         let (path, at) = harm(dir, &dir.join(queue_file));
         let before = snapshot(dir);
