@@ -156,6 +156,8 @@ impl Follower {
         if shelf.files.stat(&segments.path(segments.start()))?.is_none() {
             segments.expire_before(segments.list()?.first().copied().unwrap_or(0));
         }
+        // The writer removes these files some time after their segments.
+        shelf.derived.lock().keys.files.retain(|file| file.end_offset >= segments.start());
         let mut shed = false;
         let mut relieve = |position| {
             shed = true;

@@ -146,7 +146,7 @@ impl Query {
         // An answer from several calls can begin before segments expire and end after.
         let is_genuine = |served| model.log.iter().any(|stored| stored.is(served));
         let is_pieced = oldest < newest
-            && !answer.messages.is_empty()
+            && (!answer.messages.is_empty() || matches!(self, Self::Time { .. }))
             && answer.messages.iter().all(is_genuine);
         if !is_exact && !is_pieced {
             let (expected, offsets) = self.expect(&model.log[..*sight.records.end()], newest);
