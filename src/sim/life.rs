@@ -173,7 +173,11 @@ impl Life {
     pub fn watch_log(&self) -> usize {
         let seen = self.world.model.borrow().end();
         if !self.world.is_dead() && seen < self.mark(Mark::Visible) {
-            let tail = Overlay::of(&self.writer.log.view(seen));
+            let view = self.writer.log.view(seen);
+            let (start, end) = (view.pinned().range().start, view.pinned().range().end);
+            let bytes = view.pinned().parts(start, (end - start) as usize).concat();
+            drop(view);
+            let tail = Overlay { start, bytes: bytes.into() };
             self.world.watch_log(&self.writer.shelf.segments, tail);
         }
         self.world.model.borrow().log.len()
