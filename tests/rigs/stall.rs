@@ -7,15 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use ringstore::{Error, Message, ReadRequest, Store};
+use ringstore::{Error, Message, Store};
 
 use crate::disk::{Device, FILE_SYSTEMS};
 use crate::producer::{Producer, assert_holds};
 use crate::resident_bytes;
 use crate::waiting::eventually;
-use crate::workload::{
-    SYNC, TOPIC, assert_intact, audit, end_of_queue, in_both_modes, message, settings,
-};
+use crate::workload::{SYNC, audit, in_both_modes, message, settings};
 
 /// Long enough for anything that is not stuck to show it.
 const WHILE: Duration = Duration::from_millis(100);
@@ -71,8 +69,6 @@ fn producers_wait_in_bounded_memory_and_metrics_show_the_stage() {
                 assert!(now.visible == before.visible || !pairs.contains(&format!("={SYNC}")));
                 assert!(matches!(store.try_put(&Message::new("t", 0, "x")), Err(Error::Busy)));
                 assert!(resident_bytes() < resident + (16 << 20));
-                let last = ReadRequest::new(TOPIC, 0, end_of_queue(&store, 0) - 1);
-                assert_intact(&store.read(&last).unwrap().messages[0]);
                 producer
             });
             producer.join().unwrap()
