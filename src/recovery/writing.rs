@@ -101,9 +101,10 @@ fn prepare_directory(survey: &Survey) -> Result<()> {
             files.disk.sync_file_system(&files.root).doing("sync", &files.root)?;
         }
     }
+    // A close saves the offsets last, so even a closed store's may be only in the page cache.
+    files.sync_all([].iter(), [files.path(names::CONFIG)].iter())?;
     if !(survey.ours && survey.closed) {
-        let config = files.path(names::CONFIG);
-        let dirs = [segments.dir(), config, files.path(names::INDEX), files.root.clone()];
+        let dirs = [segments.dir(), files.path(names::INDEX), files.root.clone()];
         files.sync_all([].iter(), dirs.iter())?;
         let unsure = if survey.ours { survey.state.durable } else { survey.extent().end };
         segments.sync(unsure.max(segments.start())..survey.extent().end, true)?;
