@@ -109,8 +109,8 @@ fn a_bad_line_refuses_a_whole_file_but_only_the_rest_of_a_pipe() {
 #[test]
 fn untidy_objects_give_the_clean_result_and_arguments_fill_their_gaps() {
     let scratch = Scratch::new();
-    let input = "\u{feff} {\"Topic\": \"own\", \"QUEUE\": 1, \" tag \": \"x\", \"keys\": [\"a\"], \
-        \"properties\": {\"p\": \"own\"}, \"Body\": \" one \"} \r\n\r\n \t\n\
+    let input = "\u{feff} {\"Topic\": \" own\", \"QUEUE\": \"1\", \" tag \": \"x\", \"keys\": [\"a\"], \
+        \"properties\": {\"p\": \"own\", \"q\": null}, \"Body\": \" one \"} \r\n\r\n \t\n\
         {\"body_base64\": \"/w==\", \"body\": null, \"tag\": null}";
     let put =
         "put store --format jsonl -t given -q 2 --tag y --key b --property p=given --receipts";
@@ -145,7 +145,8 @@ fn a_bad_object_is_named_with_its_line() {
         (r#"{"body": "a", "body_base64": "YQ=="}"#, "not both"),
         (r#"{"body_base64": "?"}"#, "\"body_base64\""),
         (r#"[{"body": "a"}]"#, "one message object to a line"),
-        (r#"{"body": "a""#, "EOF"),
+        (r#"{"body": "a""#, "not one JSON object"),
+        (r#"{"queue": 1.5}"#, "not 1.5"),
     ] {
         let ran = scratch.feed("put store --format jsonl", format!("\n{line}\n"));
         ran.exits(1, cause).exits(1, "line 2: ");

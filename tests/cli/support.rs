@@ -23,7 +23,7 @@ maxIndexNum=3000
 /// Says that a test cannot run, past the harness's capture.
 pub fn skip(reason: &str) {
     let test = thread::current().name().unwrap_or_default().to_owned();
-    writeln!(io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+    io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// A working directory, in which commands use the store `store` with small files.

@@ -124,7 +124,9 @@ impl Fields {
         }
         let Line(mut fields) = serde_json::from_slice(line).map_err(|error| {
             // serde_json counts lines from the start of this one.
-            anyhow!(error.to_string().replace(" at line 1 column ", " at column "))
+            let reason = error.to_string().replace(" at line 1 column ", " at column ");
+            let kind = if error.is_data() { "" } else { "not one JSON object in UTF-8: " };
+            anyhow!("{kind}{reason}")
         })?;
         fields.topic = fields.topic.or_else(|| defaults.topic.clone());
         fields.queue = fields.queue.or(defaults.queue);
@@ -184,10 +186,11 @@ impl Fields {
             Ok(serde_json::from_value::<Option<T>>(value)?.unwrap_or_default())
         }
         match name {
-            "topic" => self.topic = read(value)?,
+            "topic" => self.topic = read::<Option<String>>(value)?.map(|name| name.trim().into()),
             "queue" if value.is_null() => {}
             "queue" => {
-                let queue = queue_id(&value.to_string());
+                // Exports write 1 as "1" or 1.0 too.
+                let queue = queue_id(value.to_string().trim_matches('"').trim_end_matches(".0"));
                 self.queue = Some(queue.map_err(|rule| anyhow!("{rule}, not {value}"))?);
             }
             "tag" => self.tag = read::<Option<String>>(value)?.filter(|tag| !tag.is_empty()),
@@ -270,6 +273,7 @@ impl<'de> Visitor<'de> for Properties {
                     self.0.insert(name, value);
                     continue;
                 }
+                Value::Null => continue,
                 _ => "its value must be a string",
             };
             return Err(de::Error::custom(format!("property {name:?}: {reason}")));
