@@ -18,9 +18,10 @@ fn given<T: std::str::FromStr>(name: &str) -> T {
     value.unwrap_or_else(|| panic!("{name} is not set: run scripts/rigs or scripts/soak"))
 }
 
-fn resident_bytes() -> u64 {
+/// One of the sizes in this process's status, such as `VmRSS:`.
+fn memory_bytes(name: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let field = status.split_once("VmRSS:").unwrap().1.split_whitespace().next();
+    let field = status.split_once(name).unwrap().1.split_whitespace().next();
     field.unwrap().parse::<u64>().unwrap() << 10
 }
 

@@ -9,14 +9,19 @@ use std::time::{Duration, Instant};
 use ringstore::{FindRequest, FlushMode, Message, ReadRequest, Settings, Store};
 
 use crate::workload::{TOPIC, assert_intact, end_of_queue, key, message};
-use crate::{entries_in, given, resident_bytes};
+use crate::{entries_in, given, memory_bytes};
 
 const MIB: u64 = 1 << 20;
 const QUEUES: u32 = 8;
 const SAMPLES: u32 = 120;
-/// Each gauge, and how much its peak may grow beyond a tenth.
-const GAUGES: [(&str, u64); 4] =
-    [("resident bytes", 2 * MIB), ("descriptors", 8), ("disk bytes", 2 * MIB), ("files", 8)];
+/// Each gauge, and how much its peak may grow.
+const GAUGES: [(&str, u64); 5] = [
+    ("heap bytes", 2 * MIB),
+    ("resident bytes", 8 * MIB),
+    ("descriptors", 8),
+    ("disk bytes", 4 * MIB),
+    ("files", 16),
+];
 
 /// Bytes and files under `path`. What retention removes meanwhile counts as nothing.
 fn disk_use(path: &Path) -> (u64, u64) {
@@ -26,17 +31,18 @@ fn disk_use(path: &Path) -> (u64, u64) {
 }
 
 /// The gauges whose peak in the last third is well above that in the second. The first warms up.
-fn still_growing(samples: &[[u64; 4]]) -> Vec<&'static str> {
+fn still_growing(samples: &[[u64; 5]]) -> Vec<&'static str> {
     let thirds: Vec<_> = samples.chunks(samples.len().div_ceil(3)).collect();
     let peak = |third: usize, gauge: usize| thirds[third].iter().map(|at| at[gauge]).max().unwrap();
-    let grows = |&gauge: &usize| peak(2, gauge) > peak(1, gauge) * 11 / 10 + GAUGES[gauge].1;
+    let grows = |&gauge: &usize| peak(2, gauge) > peak(1, gauge) + GAUGES[gauge].1;
     (0..GAUGES.len()).filter(grows).map(|gauge| GAUGES[gauge].0).collect()
 }
 
 #[test]
 fn steady_growth_is_told_from_a_sawtooth() {
-    let samples: Vec<_> = (0..120).map(|n| [n * MIB, 20 + n % 7, n.min(30) * MIB, n]).collect();
-    assert_eq!(still_growing(&samples), ["resident bytes", "files"]);
+    let samples: Vec<_> =
+        (0..120).map(|n| [n * MIB / 10, n % 9 * MIB, 20 + n % 7, n.min(30) * MIB, n]).collect();
+    assert_eq!(still_growing(&samples), ["heap bytes", "files"]);
 }
 
 /// One kind of load. A call does a little of it, and says how many messages that was.
@@ -145,7 +151,13 @@ fn resources_level_off_under_mixed_load() {
         for index in 0..SAMPLES {
             thread::sleep(duration / (SAMPLES + 1));
             let [a, b] = dirs.each_ref().map(|dir| disk_use(dir.path()));
-            samples.push([resident_bytes(), entries_in("/proc/self/fd"), a.0 + b.0, a.1 + b.1]);
+            samples.push([
+                memory_bytes("RssAnon:"),
+                memory_bytes("VmRSS:"),
+                entries_in("/proc/self/fd"),
+                a.0 + b.0,
+                a.1 + b.1,
+            ]);
             if index % 10 == 9 {
                 println!("{:?}", samples[index as usize]);
             }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use ringstore::{Error, Message, Store};
 
 use crate::disk::{Device, FILE_SYSTEMS};
+use crate::memory_bytes;
 use crate::producer::{Producer, assert_holds};
-use crate::resident_bytes;
 use crate::waiting::eventually;
 use crate::workload::{SYNC, audit, in_both_modes, message, settings};
 
@@ -42,7 +42,7 @@ fn producers_wait_in_bounded_memory_and_metrics_show_the_stage() {
         store.put_batch(&batch(0)).unwrap();
         store.flush().unwrap();
         let (before, resident, resumed) =
-            (store.metrics(), resident_bytes(), AtomicBool::new(false));
+            (store.metrics(), memory_bytes("VmRSS:"), AtomicBool::new(false));
         let count = thread::scope(|scope| {
             let producer = device.stalled(|| {
                 let producer = scope.spawn(|| {
@@ -68,7 +68,7 @@ fn producers_wait_in_bounded_memory_and_metrics_show_the_stage() {
                 assert_eq!(now.durable, before.durable);
                 assert!(now.visible == before.visible || !pairs.contains(&format!("={SYNC}")));
                 assert!(matches!(store.try_put(&Message::new("t", 0, "x")), Err(Error::Busy)));
-                assert!(resident_bytes() < resident + (16 << 20));
+                assert!(memory_bytes("VmRSS:") < resident + (16 << 20));
                 producer
             });
             producer.join().unwrap()
