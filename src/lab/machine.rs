@@ -76,17 +76,17 @@ fn mount_of(dir: &Path) -> Option<(String, String)> {
 }
 
 /// A block device's directory in sysfs.
-struct Device(PathBuf);
+pub struct Device(PathBuf);
 
 impl Device {
-    fn under(dir: &Path) -> Option<Self> {
+    pub fn under(dir: &Path) -> Option<Self> {
         let id = fs::metadata(dir).ok()?.dev();
         let link = format!("/sys/dev/block/{}:{}", rustix::fs::major(id), rustix::fs::minor(id));
         fs::canonicalize(link).ok().map(Self)
     }
 
     /// A partition has most attributes from its disk.
-    fn attribute(&self, name: &str) -> Option<String> {
+    pub fn attribute(&self, name: &str) -> Option<String> {
         self.0.ancestors().take(2).find_map(|dir| line_of(dir.join(name)))
     }
 

@@ -18,12 +18,7 @@ impl Site {
     pub fn claim(dir: &Path) -> Result<Self> {
         let dir = std::path::absolute(dir).with_context(|| format!("cannot resolve {dir:?}"))?;
         let made = dir.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned).collect();
-        let existing = nearest_existing(&dir).canonicalize()?;
-        let is_store = |candidate: &&Path| {
-            let has = |name: &str| candidate.join(name).exists();
-            has("commitlog") && (*candidate == existing || has("lock") || has("consumequeue"))
-        };
-        if let Some(store) = existing.ancestors().find(is_store) {
+        if let Some(store) = store_around(&dir) {
             bail!("{} holds a store, and the lab never writes into one", store.display());
         }
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
@@ -46,6 +41,16 @@ impl Drop for Site {
         // One that holds a kept store is not empty, and stays.
         let _ = self.made.iter().try_for_each(fs::remove_dir);
     }
+}
+
+/// The store that `dir` is, or lies in.
+pub fn store_around(dir: &Path) -> Option<PathBuf> {
+    let existing = nearest_existing(dir).canonicalize().ok()?;
+    let is_store = |candidate: &&Path| {
+        let has = |name: &str| candidate.join(name).exists();
+        has("commitlog") && (*candidate == existing || has("lock") || has("consumequeue"))
+    };
+    existing.ancestors().find(is_store).map(Path::to_owned)
 }
 
 pub fn nearest_existing(dir: &Path) -> &Path {

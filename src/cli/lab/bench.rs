@@ -10,7 +10,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 
 use super::session::{Output, Session};
-use super::{print, wrong_call};
+use super::{keep_apart, print, wrong_call};
 use crate::cli::SettingsArgs;
 use crate::lab::options::Options;
 use crate::lab::plan::Plan;
@@ -87,6 +87,7 @@ pub fn apply(plan: &mut Plan, settings: &SettingsArgs, options: &[(String, Strin
     // A setting that is named at its default still overrides a scenario.
     let named = settings.set.iter().filter_map(|pair| pair.split_once('='));
     let named = named.map(|(key, value)| (key.trim(), value.trim()));
+    let named = named.filter(|(key, _)| resolved.get(key).is_some());
     (named.chain(options.iter().map(|(key, value)| (&key[..], &value[..]))))
         .try_for_each(|(key, value)| plan.fix(key, value))
 }
@@ -110,6 +111,7 @@ impl Bench {
             let reason = anyhow!("--keep needs an empty directory, and {} is not", dir.display());
             return Err(wrong_call(reason));
         }
+        keep_apart(self.output.as_deref(), self.scenario.as_deref())?;
         let (mut results, mut hlog) = (Output::at(self.output)?, Output::at(self.hlog)?);
         if !self.no_ceiling {
             session

@@ -2,6 +2,7 @@
 
 use comfy_table::{Table, presets};
 
+use crate::lab::group::{self, Group};
 use crate::lab::result::{Outcome, Percentiles};
 use crate::lab::units::{bandwidth, bytes, count, micros, number, percent};
 
@@ -101,6 +102,9 @@ pub fn details(outcome: &Outcome) -> String {
     columns(rows)
 }
 
+/// A row for each set-up, over its repeats.
 pub fn comparison(outcomes: &[Outcome]) -> String {
-    columns(outcomes.iter().map(|outcome| [line(outcome)]))
+    let groups = Group::all(outcomes);
+    let rows = groups.iter().map(|group| group.summary(&groups));
+    columns(std::iter::once(group::SUMMARY_HEADS.map(String::from)).chain(rows))
 }

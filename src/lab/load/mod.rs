@@ -6,6 +6,8 @@ mod producer;
 mod runtime;
 mod schedule;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
