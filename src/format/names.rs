@@ -1,7 +1,8 @@
 //! What topics, groups and files may be called.
 
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+
+use compact_str::CompactString;
 
 use crate::error::{Error, Result};
 
@@ -84,7 +85,8 @@ pub fn is_safe_topic(topic: &[u8]) -> bool {
 /// Names one queue in a map.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
-    pub topic: Arc<str>,
+    /// Most topics fit inline, which saves each look-up among many queues a cache miss.
+    pub topic: CompactString,
     pub queue: u32,
 }
 

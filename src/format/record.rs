@@ -347,7 +347,7 @@ pub fn encode(message: &Message<'_>, at: &Placement, store_host: &SocketAddr, re
     let mut out = &mut *covered;
     out.put_u32(size as u32);
     out.put_u32(if needs_v2(message) { MAGIC_V2 } else { MAGIC_V1 });
-    out.put_u32(crc(body));
+    out.put_u32(0); // The body's CRC comes last, which gives these stores time to land.
     out.put_u32(message.queue);
     out.put_i32(message.flag);
     out.put_u64(at.queue_offset);
@@ -369,10 +369,11 @@ pub fn encode(message: &Message<'_>, at: &Placement, store_host: &SocketAddr, re
     out.put_u16((message.properties.len() + CRC_BYTES) as u16);
     out.put_slice(&message.properties);
     assert!(out.is_empty(), "the record has its encoded size");
+    (&mut covered[BODY_CRC_AT..]).put_u32(crc(body));
     crc_property.copy_from_slice(&properties::crc_property(crc(covered)));
 }
 
-#[inline]
+#[inline(always)]
 fn put_host(out: &mut &mut [u8], host: &SocketAddr) {
     match host.ip() {
         IpAddr::V4(ip) => out.put_u32(ip.to_bits()),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::offload::Pool;
 use super::park;
-use super::put::Pending;
+use super::put::start_flush;
 use super::threads::Threads;
 use crate::background::{Shelf, Writer};
 use crate::commit_log::{Mark, Means, Overlay, Recent};
@@ -244,8 +244,7 @@ impl Engine {
         let mut threads = self.threads.lock();
         let closed = match (threads.take(), &self.role) {
             (Some(threads), Role::Writer(writer)) => {
-                let flushed =
-                    Pending::new(&*writer.log, writer.log.flush(true), Mark::Durable).wait();
+                let flushed = start_flush(&writer.log, true).wait();
                 self.refuse_calls();
                 park::until_ready(None, |waker| writer.log.poll_callers_done(waker));
                 threads.stop();

@@ -50,65 +50,82 @@ impl Receipt {
     }
 }
 
+/// What an acknowledgement is made of.
+type Outcome = Result<(Placements, SocketAddr)>;
+
 /// Appended messages on their way to a mark.
-pub(super) struct Pending<L: Deref<Target = Log>> {
+pub(super) struct Pending<L: Deref<Target = Log>>(Stage<L>);
+
+enum Stage<L> {
+    Waiting {
+        log: L,
+        appended: Appended,
+        mark: Mark,
+        /// Identifies the waker that the log holds, which keeps this address from being reused.
+        registered: Option<(usize, usize)>,
+    },
     /// Taken when the outcome is handed out.
-    state: Option<Result<(L, Appended)>>,
-    mark: Mark,
-    /// Identifies the waker that the log holds, which keeps this address from being reused.
-    registered: Option<(usize, usize)>,
+    Done(Option<Outcome>),
 }
 
 impl<L: Deref<Target = Log>> Pending<L> {
+    /// `hold` keeps the log for as long as the messages wait. Under `ASYNC_FLUSH` they rarely do.
     #[inline]
-    pub fn new(log: L, appended: Result<Appended>, mark: Mark) -> Self {
-        Self { state: Some(appended.map(|appended| (log, appended))), mark, registered: None }
+    pub fn new<'a>(
+        appended: Result<(&'a Arc<Log>, Appended)>,
+        mark: Mark,
+        hold: impl FnOnce(&'a Arc<Log>) -> L,
+    ) -> Self {
+        Self(match appended {
+            Ok((log, Appended::Placed(placed))) if end_of(&placed) <= log.mark(mark) => {
+                Stage::Done(Some(Ok((placed, log.store_host()))))
+            }
+            Ok((log, appended)) => {
+                Stage::Waiting { log: hold(log), appended, mark, registered: None }
+            }
+            Err(error) => Stage::Done(Some(Err(error))),
+        })
     }
 
     #[inline]
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<(Placements, SocketAddr)>> {
-        let outcome = match self.state.as_mut().expect("polled after it finished") {
-            Ok((log, appended)) => {
-                ready!(Self::advance(log, appended, self.mark, &mut self.registered, waker))
-                    .map(|placed| (placed, log.store_host()))
+    fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
+        let (log, appended, mark, registered) = match &mut self.0 {
+            Stage::Done(outcome) => {
+                return Poll::Ready(outcome.take().expect("polled after it finished"));
             }
-            Err(error) => Err(error.clone()),
+            Stage::Waiting { log, appended, mark, registered } => {
+                (&**log, appended, *mark, registered)
+            }
         };
-        self.state = None;
+        let mut advance = || {
+            if let Appended::Waiting(ticket) = appended {
+                *appended = Appended::Placed(ready!(log.poll_ticket(ticket, waker))?);
+            }
+            let Appended::Placed(placed) = appended else { unreachable!("just left the line") };
+            let end = end_of(placed);
+            if log.mark(mark) < end {
+                let identity = (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr());
+                let is_new = registered.replace(identity) != Some(identity);
+                ready!(log.poll_mark(mark, end, is_new.then_some(waker)))
+                    .map_err(Error::OutcomeUnknown)?;
+            }
+            Poll::Ready(Ok((std::mem::take(placed), log.store_host())))
+        };
+        let outcome = ready!(advance());
+        self.0 = Stage::Done(None);
         Poll::Ready(outcome)
     }
 
     #[inline]
-    fn advance(
-        log: &Log,
-        appended: &mut Appended,
-        mark: Mark,
-        registered: &mut Option<(usize, usize)>,
-        waker: &Waker,
-    ) -> Poll<Result<Placements>> {
-        if let Appended::Waiting(ticket) = appended {
-            *appended = Appended::Placed(ready!(log.poll_ticket(ticket, waker))?);
-        }
-        let Appended::Placed(placed) = appended else { unreachable!("just left the line") };
-        let end = placed.last().map_or(0, Placement::end);
-        if log.mark(mark) < end {
-            let identity = (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr());
-            let is_new = registered.replace(identity) != Some(identity);
-            ready!(log.poll_mark(mark, end, is_new.then_some(waker)))
-                .map_err(Error::OutcomeUnknown)?;
-        }
-        Poll::Ready(Ok(std::mem::take(placed)))
-    }
-
-    #[inline]
-    pub fn wait(mut self) -> Result<(Placements, SocketAddr)> {
-        match &mut self.state {
-            Some(Ok((log, Appended::Placed(placed))))
-                if placed.last().is_none_or(|last| last.end() <= log.mark(self.mark)) =>
-            {
-                Ok((std::mem::take(placed), log.store_host()))
+    pub fn wait(mut self) -> Outcome {
+        match &self.0 {
+            Stage::Waiting { log, appended, mark, .. } if !matches!(appended, Appended::Placed(placed) if end_of(placed) <= log.mark(*mark)) => {
+                park::until_ready(None, |waker| self.poll(waker)).expect("there is no deadline")
             }
-            _ => park::until_ready(None, |waker| self.poll(waker)).expect("there is no deadline"),
+            _ => match self.poll(Waker::noop()) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => unreachable!("a mark never moves back"),
+            },
         }
     }
 }
@@ -116,10 +133,20 @@ impl<L: Deref<Target = Log>> Pending<L> {
 impl<L: Deref<Target = Log>> Drop for Pending<L> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(Ok((log, Appended::Waiting(ticket)))) = &self.state {
+        if let Stage::Waiting { log, appended: Appended::Waiting(ticket), .. } = &self.0 {
             log.cancel(ticket);
         }
     }
+}
+
+#[inline]
+fn end_of(placed: &[Placement]) -> u64 {
+    placed.last().map_or(0, Placement::end)
+}
+
+/// Starts making all that `log` was given durable. With `last`, it takes nothing more.
+pub(super) fn start_flush(log: &Arc<Log>, last: bool) -> Pending<Arc<Log>> {
+    Pending::new(log.flush(last).map(|flushed| (log, flushed)), Mark::Durable, Arc::clone)
 }
 
 #[inline]
@@ -192,21 +219,18 @@ impl Engine {
     }
 
     #[inline]
-    pub fn put(&self, messages: &[Message<'_>]) -> Result<(Placements, SocketAddr)> {
-        let (log, appended) = self.append(messages, WhenFull::Wait, Caller::Blocks)?;
-        Pending::new(&**log, Ok(appended), Mark::Visible).wait()
+    pub fn put(&self, messages: &[Message<'_>]) -> Outcome {
+        let appended = self.append(messages, WhenFull::Wait, Caller::Blocks);
+        Pending::new(appended, Mark::Visible, Arc::as_ref).wait()
     }
 
     #[inline]
     fn start_put(&self, messages: &[Message<'_>], when_full: WhenFull) -> Pending<Arc<Log>> {
-        let appended = self.append(messages, when_full, Caller::Continues);
-        let state = Some(appended.map(|(log, appended)| (Arc::clone(log), appended)));
-        Pending { state, mark: Mark::Visible, registered: None }
+        Pending::new(self.append(messages, when_full, Caller::Continues), Mark::Visible, Arc::clone)
     }
 
     pub fn flush(&self) -> Result<()> {
-        let log = &self.writer()?.log;
-        Pending::new(&**log, log.flush(false), Mark::Durable).wait().map(drop)
+        start_flush(&self.writer()?.log, false).wait().map(drop)
     }
 }
 
@@ -249,8 +273,8 @@ impl Store {
     /// As [`Store::put_async`], but answers [`Error::Busy`] at once if there is no room now.
     pub fn try_put(&self, message: &Message<'_>) -> Result<Put> {
         let pending = self.engine().start_put(std::slice::from_ref(message), WhenFull::Refuse);
-        match &pending.state {
-            Some(Err(error)) => Err(error.clone()),
+        match &pending.0 {
+            Stage::Done(Some(Err(error))) => Err(error.clone()),
             _ => Ok(Put(pending)),
         }
     }
@@ -274,8 +298,7 @@ impl Store {
 
     /// Starts a [`Store::flush`] of the puts made before this call.
     pub fn flush_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let start = |log: &Arc<Log>| Pending::new(Arc::clone(log), log.flush(false), Mark::Durable);
-        let pending = self.engine().writer().map(|writer| start(&writer.log));
+        let pending = self.engine().writer().map(|writer| start_flush(&writer.log, false));
         async {
             let mut pending = pending?;
             std::future::poll_fn(|context| pending.poll(context.waker())).await.map(drop)

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 
 use hashbrown::HashMap;
+
+use compact_str::CompactString;
 
 use super::findings::{Findings, Streak, Subject};
 use crate::consume_queue::QueueFiles;
@@ -50,7 +51,7 @@ pub struct QueueCheck<'a> {
     until: u64,
     tracks: HashMap<QueueKey, Track>,
     /// Topics that RocketMQ deleted and made again. It leaves their old records in the log.
-    remade: HashSet<Arc<str>>,
+    remade: HashSet<CompactString>,
     compared: u64,
 }
 
@@ -104,7 +105,7 @@ impl<'a> QueueCheck<'a> {
         if next != Some(offset) {
             if offset == 0 && next.is_some() {
                 findings.excuse(|subject| subject.queue.as_ref() == Some(key));
-                self.remade.insert(Arc::clone(&key.topic));
+                self.remade.insert(key.topic.clone());
                 track.streak = Streak::default();
             }
             let explains = |entry: &QueueEntry| self.reader.snapshot.explains(entry, damage);
@@ -177,7 +178,7 @@ impl<'a> QueueCheck<'a> {
         findings.excuse(|subject| {
             let key = subject.queue.as_ref().filter(|key| self.tracks[*key].filed.is_none());
             let key = key.filter(|key| self.remade.contains(&key.topic) || is_gone(&key.topic));
-            key.inspect(|key| _ = deleted.insert(Arc::clone(&key.topic))).is_some()
+            key.inspect(|key| _ = deleted.insert(key.topic.clone())).is_some()
         });
         let note = |topic| format!("the log holds messages of {topic}, which RocketMQ has deleted");
         findings.notes.extend(deleted.into_iter().map(note));
