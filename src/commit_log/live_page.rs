@@ -8,6 +8,8 @@ const PAGE_BYTES: u64 = 4096;
 const VISIBLE_WORD: usize = 0;
 const DURABLE_WORD: usize = 1;
 const BOOT_WORD: usize = 2;
+/// A durable mark that damage had raised would stop every open, so the lower of two copies counts.
+const DURABLE_COPY_WORD: usize = 3;
 
 /// Two record boundaries. The durable one is published only once it is true, so it stays a lower
 /// bound after any crash.
@@ -36,11 +38,14 @@ impl LivePage {
     pub fn publish(&self, marks: Marks) {
         self.0.store(VISIBLE_WORD, marks.visible);
         self.0.store(DURABLE_WORD, marks.durable);
+        self.0.store(DURABLE_COPY_WORD, marks.durable);
     }
 
     /// The marks that the present or the last writer published.
     pub fn read(files: &Files) -> Result<Marks> {
-        let [durable, visible] = read_words(files, [DURABLE_WORD, VISIBLE_WORD])?;
+        let [durable, copy, visible] =
+            read_words(files, [DURABLE_WORD, DURABLE_COPY_WORD, VISIBLE_WORD])?;
+        let durable = durable.min(copy);
         Ok(Marks { durable, visible: visible.max(durable) })
     }
 

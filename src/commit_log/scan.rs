@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::Segments;
 use crate::error::Result;
 use crate::format::record::{
-    self, Check, Flaw, MAGIC_PREFIX, POSITION_BYTES, PREFIX_BYTES, Prefix, Record,
+    self, Check, Flaw, HEADER_BYTES_MAX, MAGIC_PREFIX, POSITION_BYTES, PREFIX_BYTES, Prefix, Record,
 };
+
+const UNCONFIRMED_BYTES_MAX: usize = 1 << 20;
 
 /// Bytes of the log, asked for in rising order.
 pub trait Source {
@@ -74,6 +76,13 @@ impl<'a, S: Source> Scan<'a, S> {
                 Err(flaw) => return Ok(Step::Flaw(flaw)),
             }
         };
+        // A damaged size must not make us buffer most of a segment.
+        if size > UNCONFIRMED_BYTES_MAX {
+            let header = self.source.bytes(self.at, HEADER_BYTES_MAX)?;
+            if header.is_some_and(|header| !record::bears_out_size(header, size)) {
+                return Ok(Step::Flaw(Flaw::Lengths));
+            }
+        }
         let check = match self.rules {
             Rules::Trusted => Check::Trusted,
             Rules::Stored => self.segments.check_for(self.at),

@@ -24,6 +24,8 @@ pub const FIXED_BYTES: usize = 91;
 /// The header up to the end of the stored log offset.
 pub const POSITION_BYTES: usize = 36;
 const IPV6_EXTRA_BYTES: usize = 12;
+/// All before the body, with two IPv6 hosts.
+pub const HEADER_BYTES_MAX: usize = 88 + 2 * IPV6_EXTRA_BYTES;
 
 const BODY_CRC_AT: usize = 8;
 const QUEUE_AT: usize = 12;
@@ -121,6 +123,22 @@ pub fn claims_position(header: &[u8], log_offset: u64) -> bool {
     u64_at(header, LOG_OFFSET_AT) == Some(log_offset)
 }
 
+/// Whether the body length in `header`, of [`HEADER_BYTES_MAX`], bears out a record of `size` bytes.
+pub fn bears_out_size(header: &[u8], size: usize) -> bool {
+    let body_len = u32_at(header, SYS_FLAG_AT)
+        .and_then(|sys_flag| u32_at(header, header_layout(sys_flag).1 - 4));
+    let beside_body = body_len.and_then(|body_len| size.checked_sub(body_len as usize));
+    beside_body.is_some_and(|bytes| bytes <= HEADER_BYTES_MAX + 2 + 255 + 2 + usize::from(u16::MAX))
+}
+
+/// Where the store time and the body start.
+#[inline]
+fn header_layout(sys_flag: u32) -> (usize, usize) {
+    let host_bytes = |bit: u32| if sys_flag & bit == 0 { 8 } else { 8 + IPV6_EXTRA_BYTES };
+    let stored_ms_at = BORN_HOST_AT + host_bytes(BORN_HOST_V6);
+    (stored_ms_at, stored_ms_at + 8 + host_bytes(STORE_HOST_V6) + 16)
+}
+
 /// Where the variable parts of a checked record lie.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
@@ -168,10 +186,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     fn measure(bytes: &[u8]) -> Option<Layout> {
-        let sys_flag = u32_at(bytes, SYS_FLAG_AT)?;
-        let host_bytes = |bit: u32| if sys_flag & bit == 0 { 8 } else { 8 + IPV6_EXTRA_BYTES };
-        let stored_ms_at = BORN_HOST_AT + host_bytes(BORN_HOST_V6);
-        let body_at = stored_ms_at + 8 + host_bytes(STORE_HOST_V6) + 16;
+        let (stored_ms_at, body_at) = header_layout(u32_at(bytes, SYS_FLAG_AT)?);
         let body_len = u32_at(bytes, body_at - 4)?;
         let body_end = body_at.checked_add(body_len as usize)?;
         let (topic_at, topic_len) = match (u32_at(bytes, 4)?, bytes.get(body_end..)?) {

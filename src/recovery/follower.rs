@@ -52,6 +52,8 @@ pub struct View {
     signs: Option<Signs>,
     /// Entries have piled up, which the writer's newer checkpoint probably covers.
     is_stale: bool,
+    /// The memory that entries took right after loading.
+    loaded_bytes: u64,
 }
 
 pub struct Follower {
@@ -148,7 +150,8 @@ impl Follower {
             Stopped::At(..) => {}
         }
         shelf.derived.lock().queues.finish_rebuild(shelf.segments.start());
-        Ok(View { is_stale: false, ..view })
+        let loaded_bytes = shelf.derived.lock().unfiled_bytes();
+        Ok(View { is_stale: false, loaded_bytes, ..view })
     }
 
     fn advance(&self, view: &mut View) -> Result<Stopped> {
@@ -208,7 +211,9 @@ impl Follower {
                 }
             }
             (view.settled, view.signs) = (settled, Some(signs));
-            view.is_stale |= shed;
+            let grown_bytes =
+                shelf.derived.lock().unfiled_bytes().saturating_sub(view.loaded_bytes);
+            view.is_stale |= shed || grown_bytes >= shelf.settings.entry_bytes_max();
             return Ok(Stopped::At(settled, flaw.filter(|_| rescued.is_empty())));
         }
         Err(Error::damaged(tail_file::path(segments), 0, "it lacks records that were acknowledged"))
