@@ -11,7 +11,7 @@ import table
 
 
 def measure(row: rows.Row, number: int, disk: Path, runs: list[table.Run]) -> None:
-    """One round of one row. Every other round goes in reverse, so that no side always runs first."""
+    """One round of one row. Every other round goes in reverse, so that no side is always first."""
     for side in row.sides[:: -1 if number % 2 else 1]:
         best = table.best_setup(runs, row, side.name)
         for setup, arguments in side.setups.items():
@@ -23,7 +23,15 @@ def measure(row: rows.Row, number: int, disk: Path, runs: list[table.Run]) -> No
             except programs.Failed as error:
                 print(f"{place} FAILED: {error}", file=sys.stderr)
                 continue
-            runs.append({"row": row.name, "round": number, "side": side.name, "setup": setup, "figures": figures})
+            runs.append(
+                {
+                    "row": row.name,
+                    "round": number,
+                    "side": side.name,
+                    "setup": setup,
+                    "figures": figures,
+                }
+            )
             path = row.target_for(side.name).figure
             print(f"{place}: {table.show(path, table.figure(runs[-1], path))}", file=sys.stderr)
 
@@ -31,17 +39,29 @@ def measure(row: rows.Row, number: int, disk: Path, runs: list[table.Run]) -> No
 def main() -> int:
     every_row = rows.load()
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
-    parser.add_argument("dir", type=Path, help="a directory on the disk to measure, with 30 GiB free")
-    parser.add_argument("--row", action="append", choices=[row.name for row in every_row], help="only this row")
-    parser.add_argument("--rounds", type=int, default=5, help="rounds of each row; 0 only prints (default: 5)")
-    parser.add_argument("--runs", type=Path, help="keep every run in this file; other rows' runs stay in it")
+    parser.add_argument(
+        "dir", type=Path, help="a directory on the disk to measure, with 30 GiB free"
+    )
+    parser.add_argument(
+        "--row", action="append", choices=[row.name for row in every_row], help="only this row"
+    )
+    parser.add_argument(
+        "--rounds", type=int, default=5, help="rounds of each row; 0 only prints (default: 5)"
+    )
+    parser.add_argument(
+        "--runs", type=Path, help="keep every run in this file; other rows' runs stay in it"
+    )
     parser.add_argument("--chart", type=Path, help="draw the ratios into this SVG file")
     options = parser.parse_args()
     if not options.dir.is_dir():
         parser.error(f"{options.dir} is not a directory")
-    chosen = [row for row in every_row if options.rounds > 0 and row.name in (options.row or [row.name])]
+    chosen = [
+        row for row in every_row if options.rounds > 0 and row.name in (options.row or [row.name])
+    ]
 
-    runs: list[table.Run] = json.loads(options.runs.read_text()) if options.runs and options.runs.exists() else []
+    runs: list[table.Run] = (
+        json.loads(options.runs.read_text()) if options.runs and options.runs.exists() else []
+    )
     if chosen:
         programs.build({side.program for row in chosen for side in row.sides})
     for row in chosen:
@@ -53,7 +73,9 @@ def main() -> int:
     print(table.markdown(runs, every_row))
     if options.chart:
         options.chart.write_text(table.chart(runs, every_row))
-    return 0 if all(table.ratio(runs, row, target) for row in chosen for target in row.targets) else 1
+    return (
+        0 if all(table.ratio(runs, row, target) for row in chosen for target in row.targets) else 1
+    )
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def run(program: str, arguments: list[str], disk: Path) -> Figures:
 
 def _output(command: list[Any]) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False)
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False
+        )
     except subprocess.TimeoutExpired as error:
         raise Failed(str(error)) from error
     if done.returncode != 0:
@@ -61,7 +63,9 @@ def _json(command: list[Any]) -> Figures:
 
 def _bench(scratch: str, arguments: list[str]) -> Figures:
     figures = _json([RINGSTORE, "bench", scratch, "--json", "--no-ceiling", *arguments])
-    return {key: value for key, value in figures.items() if "histogram" not in key and key != "series"}
+    return {
+        key: value for key, value in figures.items() if "histogram" not in key and key != "series"
+    }
 
 
 def _verify(scratch: str, arguments: list[str]) -> Figures:
@@ -73,12 +77,21 @@ def _verify(scratch: str, arguments: list[str]) -> Figures:
     started = time.perf_counter()
     _output([RINGSTORE, "verify", scratch])
     seconds = time.perf_counter() - started
-    return {"seconds": seconds, "log_bytes_per_sec": filled["log_bytes_per_sec"] * filled["seconds"] / seconds}
+    return {
+        "seconds": seconds,
+        "log_bytes_per_sec": filled["log_bytes_per_sec"] * filled["seconds"] / seconds,
+    }
 
 
 def _fio(scratch: str, direction: str, arguments: list[str]) -> Figures:
     """One pass over a new, preallocated file, as the log makes. A file to read is written first."""
-    fio = ["fio", "--name=ceiling", f"--directory={scratch}", f"--size={FIO_FILE_BYTES}", "--direct=1"]
+    fio = [
+        "fio",
+        "--name=ceiling",
+        f"--directory={scratch}",
+        f"--size={FIO_FILE_BYTES}",
+        "--direct=1",
+    ]
     fio += ["--ioengine=io_uring", "--output-format=json", "--end_fsync=1"]
     if direction == "read":
         _output([*fio, "--rw=write", "--bs=1M", "--iodepth=8"])

@@ -48,13 +48,24 @@ def best_setup(runs: list[Run], row: Row, side: str) -> str | None:
 
 def by_round(runs: list[Run], row: Row, side: str, path: str) -> dict[int, float]:
     wanted = (row.name, side, best_setup(runs, row, side))
-    return {run["round"]: figure(run, path) for run in runs if (run["row"], run["side"], run["setup"]) == wanted}
+    return {
+        run["round"]: figure(run, path)
+        for run in runs
+        if (run["row"], run["side"], run["setup"]) == wanted
+    }
 
 
 def ratio(runs: list[Run], row: Row, target: Target) -> Ratio | None:
     ours = by_round(runs, row, OURS, target.figure)
-    others = {side: by_round(runs, row, side, target.their_figure or target.figure) for side in target.versus}
-    medians = {side: median(values.values()) for side, values in others.items() if values.keys() & ours.keys()}
+    others = {
+        side: by_round(runs, row, side, target.their_figure or target.figure)
+        for side in target.versus
+    }
+    medians = {
+        side: median(values.values())
+        for side, values in others.items()
+        if values.keys() & ours.keys()
+    }
     if not medians:
         return None
     best = (max if target.more_is_better else min)(medians, key=medians.__getitem__)
@@ -69,60 +80,77 @@ def show(path: str, value: float) -> str:
         return f"{value * 1e3:,.0f} ms"
     if "bytes" in path:
         return f"{value / 1e9:.2f} GB/s"
-    return f"{value / 1e6:.2f} M/s" if value >= 1e6 else f"{value / 1e3:.{0 if value >= 1e5 else 1}f} k/s"
+    return (
+        f"{value / 1e6:.2f} M/s"
+        if value >= 1e6
+        else f"{value / 1e3:.{0 if value >= 1e5 else 1}f} k/s"
+    )
 
 
 def markdown(runs: list[Run], rows: list[Row]) -> str:
-    lines = ["| Work | ringstore | Against | Ratio (range) | Target | Holds | Other sides |", "|---" * 7 + "|"]
+    heads = ["Work", "ringstore", "Against", "Ratio (range)", "Target", "Holds", "Other sides"]
+    lines = [heads, ["---"] * len(heads)]
     for row in rows:
         ratios = [found for target in row.targets if (found := ratio(runs, row, target))]
+        excused = row.either and any(found.holds for found in ratios)
         for found in ratios:
             target, first = found.target, found is ratios[0]
-            percentile = target.figure.rpartition(".")[2].replace("999", "99.9") if "_us." in target.figure else ""
             bound = f"≥ {target.at_least:g}" if target.more_is_better else f"≤ {target.at_most:g}"
-            excused = row.either and any(other.holds for other in ratios)
-            against = {other.best for other in ratios} | {OURS}
-            rest = [side.name for side in row.sides if first and side.name not in against]
-            figures = {name: by_round(runs, row, name, row.target_for(name).figure) for name in rest}
-            cells = [
-                row.title if first else "",
-                f"{percentile} {show(target.figure, found.ours)}".strip(),
-                f"{'alone' if found.best == OURS else found.best} {show(target.figure, found.theirs)}",
-                f"{found.value:.2f} ({min(found.by_round):.2f}–{max(found.by_round):.2f})",
-                bound if first or not row.either else f"or {bound}",
-                "yes" if found.holds else "" if excused else "**no**",
-                ", ".join(
-                    f"{name} {show(row.target_for(name).figure, median(values.values())) if values else 'failed'}"
-                    for name, values in figures.items()
-                ),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+            against = "alone" if found.best == OURS else found.best
+            lines.append(
+                [
+                    row.title if first else "",
+                    percentile(target.figure) + show(target.figure, found.ours),
+                    f"{against} {show(target.figure, found.theirs)}",
+                    f"{found.value:.2f} ({min(found.by_round):.2f}–{max(found.by_round):.2f})",
+                    bound if first or not row.either else f"or {bound}",
+                    "yes" if found.holds else "" if excused else "**no**",
+                    other_sides(runs, row, ratios) if first else "",
+                ]
+            )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def percentile(path: str) -> str:
+    return path.rpartition(".")[2].replace("999", "99.9") + " " if "_us." in path else ""
+
+
+def other_sides(runs: list[Run], row: Row, ratios: list[Ratio]) -> str:
+    shown = {OURS, *(found.best for found in ratios)}
+    cells = []
+    for name in (side.name for side in row.sides if side.name not in shown):
+        path = row.target_for(name).figure
+        values = by_round(runs, row, name, path).values()
+        cells.append(f"{name} {show(path, median(values)) if values else 'failed'}")
+    return ", ".join(cells)
 
 
 def chart(runs: list[Run], rows: list[Row]) -> str:
-    """How many times better than the best peer each row is, on a log scale from the line of parity."""
+    """How many times better than the best peer each row is, on a log scale around parity."""
     peers = {"rocketmq", "rocketmq-rust", "raft-engine", "okaywal"}
-    bars = []
+    parity, per_double, step = 380, 55, 24
+    parts, y = [], 44
     for row in rows:
         found = ratio(runs, row, row.targets[0])
-        if found and found.best in peers:
-            times = found.value if found.target.more_is_better else 1 / found.value
-            bars.append((row.title, times, found.best))
-    parity, per_double, top, step = 380, 55, 44, 24
-    height = top + step * len(bars) + 10
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {height}" font-family="sans-serif" font-size="13">',
-        f'<rect width="820" height="{height}" fill="#fff"/>',
-        '<text x="10" y="22" font-weight="bold">ringstore against the best peer, times better (log scale)</text>',
-    ]
-    for index, (title, times, peer) in enumerate(bars):
-        y, end = top + step * index, parity + per_double * math.log2(times)
+        if not found or found.best not in peers:
+            continue
+        times = found.value if found.target.more_is_better else 1 / found.value
+        left, right = sorted([parity, round(parity + per_double * math.log2(times))])
         colour = "#2a7ab0" if times >= 1 else "#c0504d"
+        title = f"{row.title} {percentile(found.target.figure)}"
         parts += [
             f'<text x="10" y="{y + 13}">{escape(title)}</text>',
-            f'<rect x="{min(parity, end):.0f}" y="{y}" width="{abs(end - parity):.0f}" height="17" fill="{colour}"/>',
-            f'<text x="{max(parity, end) + 6:.0f}" y="{y + 13}">{times:.1f}× {escape(peer)}</text>',
+            f'<rect x="{left}" y="{y}" width="{right - left}" height="17" fill="{colour}"/>',
+            f'<text x="{right + 6}" y="{y + 13}">{times:.1f}× {escape(found.best)}</text>',
         ]
-    parts.append(f'<path d="M{parity} {top - 6}V{height - 8}" stroke="#444"/></svg>\n')
-    return "\n".join(parts)
+        y += step
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {y + 10}"',
+            ' font-family="sans-serif" font-size="13">',
+            '<rect width="100%" height="100%" fill="#fff"/>',
+            '<text x="10" y="22" font-weight="bold">Times as good as the best peer</text>',
+            *parts,
+            f'<path d="M{parity} 38V{y}" stroke="#444"/></svg>\n',
+        ]
+    )
