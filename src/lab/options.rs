@@ -117,7 +117,8 @@ pub struct Options {
     /// Decides bodies, sizes and the keys to look up
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// Cores for producers: auto (off the store's cores), any (not pinned), or a list such as 0,2-4
+    /// Cores for producers: auto (async ones keep off the store's), any (not pinned), or a list
+    /// such as 0,2-4
     #[arg(long, value_name = "CORES", default_value = "auto")]
     pub producer_cpus: Cores,
     /// With --rate, an async producer sleeps at least this long and then sends all that is due

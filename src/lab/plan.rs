@@ -8,6 +8,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use java_properties::{LineContent, PropertiesIter};
 use ringstore::{FlushMode, Settings};
@@ -34,6 +35,13 @@ fn option_named(key: &str) -> Option<(String, bool)> {
     })
 }
 
+/// What clap objects to, without its advice on usage.
+fn reason(error: clap::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let reason = text.split("\n\n").next().unwrap_or_default();
+    anyhow!("{}", reason.trim().trim_start_matches("error: "))
+}
+
 fn split_pair(text: &str) -> Result<(&str, &str)> {
     let (key, value) =
         text.split_once('=').with_context(|| format!("{text:?} is not KEY=VALUE"))?;
@@ -52,6 +60,13 @@ impl Recipe {
             self.settings.insert(name.into(), value.into());
             return Ok(name.into());
         };
+        // What it lacks may come later, but a bad value is best named where it stands.
+        if takes_value
+            && let Err(error) = Options::try_parse_from([format!("--{name}={value}")])
+            && error.kind() != ErrorKind::MissingRequiredArgument
+        {
+            return Err(reason(error));
+        }
         self.displace(&name);
         match (takes_value, value.to_ascii_lowercase().as_str()) {
             (true, _) => self.options.insert(name.clone(), value.into()),
@@ -108,11 +123,7 @@ impl Recipe {
 
     /// Parses and checks everything, so that a bad value stops a sweep before its first run.
     pub fn trial(&self) -> Result<Trial> {
-        let options = Options::try_parse_from(self.option_arguments()).map_err(|error| {
-            let text = error.to_string();
-            let reason = text.split("\n\n").next().unwrap_or_default();
-            anyhow!("{}", reason.trim().trim_start_matches("error: "))
-        })?;
+        let options = Options::try_parse_from(self.option_arguments()).map_err(reason)?;
         options.check()?;
         let mut settings = Settings::new();
         self.settings.iter().try_for_each(|(key, value)| settings.set(key, value))?;

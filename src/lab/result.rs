@@ -23,12 +23,11 @@ use super::steady::Steadiness;
 
 const LATENCY_NANOS_MAX: u64 = 24 * 3600 * NANOS_PER_SEC;
 
-/// Nanoseconds to three significant digits. In JSON, HdrHistogram's compressed form in base64.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "Encoded", try_from = "Encoded")]
+/// Nanoseconds to three significant digits.
+#[derive(Clone, Debug)]
 pub struct Latencies(Histogram<u64>);
 
-/// A histogram in a hundredth of the memory.
+/// [`Latencies`] in HdrHistogram's compressed form, as base64.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Encoded(String);
 
@@ -246,6 +245,10 @@ impl Outcome {
         let outcomes = reader.into_iter().collect::<Result<Vec<Self>, _>>();
         let outcomes = outcomes.context("this is not a result of bench or tune")?;
         ensure!(!outcomes.is_empty(), "it holds no result");
+        for outcome in &outcomes {
+            let mut histograms = outcome.end_to_end_histogram.iter().chain([&outcome.histogram]);
+            histograms.try_for_each(|encoded| Latencies::try_from(encoded.clone()).map(drop))?;
+        }
         Ok(outcomes)
     }
 

@@ -20,7 +20,7 @@ use self::producer::Producer;
 pub use self::schedule::{Extent, Schedule};
 use self::target::StoreTarget;
 use super::meter::Meter;
-use super::options::Options;
+use super::options::{Cores, Options};
 
 /// Puts share a reading of the clock while their records add up to less than this.
 const STRIDE_BYTES: u64 = 32 << 10;
@@ -43,7 +43,12 @@ impl Load<'_> {
     /// Makes the puts of `schedule` and waits for them. Returns the producers' CPU time per core.
     pub fn run(&self, schedule: &Schedule, meter: &Meter) -> Result<Duration> {
         let options = self.options;
-        let crew = Crew::on(&options.producer_cpus, self.store);
+        let cores = match &options.producer_cpus {
+            // They commit by themselves, and are slower away from the core that takes interrupts.
+            Cores::Auto if options.blocking => &Cores::Any,
+            cores => cores,
+        };
+        let crew = Crew::on(cores, self.store);
         if options.blocking {
             return crew.run("producer", self.producers, |_| {
                 producer::run_blocking(StoreTarget::new(self), schedule, meter.recorder());

@@ -43,19 +43,17 @@ impl Run<'_> {
     pub(super) fn read(&self) -> Result<(Store, Outcome, Vec<Sent>)> {
         let store = self.open()?;
         let stored = self.fill(&store)?;
-        // Closing finishes the background's work, and leaves nothing in the store's own memory.
-        store.close()?;
-        drop(store);
-        let store = self.open()?;
-        if self.options.cold {
-            scratch::evict(self.dir)?;
-        } else {
-            (self.progress)("warming up", None);
-            let started = Instant::now();
+        let mut store = self.reopen(store)?;
+        // Also before a cold pass: in a virtual machine, memory is slow when it is first touched.
+        (self.progress)("warming up", None);
+        let started = Instant::now();
+        self.pass(&store, stored, &Meter::default())?;
+        while started.elapsed() < self.options.warmup {
             self.pass(&store, stored, &Meter::default())?;
-            while started.elapsed() < self.options.warmup {
-                self.pass(&store, stored, &Meter::default())?;
-            }
+        }
+        if self.options.cold {
+            store = self.reopen(store)?;
+            scratch::evict(self.dir)?;
         }
         let timed =
             || self.clocked(&store.metrics(), |_| {}, |meter| self.pass(&store, stored, meter));
@@ -64,6 +62,13 @@ impl Run<'_> {
             None => (timed()?, 0),
         };
         Ok((store, outcome, vec![(TOPIC, stored), (LATER_TOPIC, later)]))
+    }
+
+    /// Closing finishes the background's work, and frees the store's own memory and mappings.
+    fn reopen(&self, store: Store) -> Result<Store> {
+        store.close()?;
+        drop(store);
+        self.open()
     }
 
     /// Runs `timed` while producers put to another topic. Also returns how many messages they put.

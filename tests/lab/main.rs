@@ -1,0 +1,10 @@
+//! The storage lab, driven through the binary.
+
+#![cfg(feature = "cli")]
+
+mod bench;
+mod care;
+mod plans;
+mod report;
+mod support;
+mod tune;
