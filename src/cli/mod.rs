@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use ringstore::Settings;
 
 /// A message store with Apache RocketMQ's model and files, on io_uring.
@@ -21,6 +22,24 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     settings: SettingsArgs,
+}
+
+impl Cli {
+    /// Takes settings from both sides of the command. Of a global option, clap would keep one side.
+    fn read() -> Result<Self, clap::Error> {
+        let mut parser = Self::command().mut_subcommands(SettingsArgs::augment_args);
+        let matches = parser.get_matches_mut();
+        let mut cli = Self::from_arg_matches(&matches)?;
+        let (_, command) = matches.subcommand().expect("a command is required");
+        let after = SettingsArgs::from_arg_matches(command)?;
+        if cli.settings.config.is_some() && after.config.is_some() {
+            let reason = "the argument '--config <FILE>' cannot be used multiple times";
+            return Err(parser.error(ErrorKind::ArgumentConflict, reason));
+        }
+        cli.settings.config = cli.settings.config.or(after.config);
+        cli.settings.set.extend(after.set);
+        Ok(cli)
+    }
 }
 
 #[derive(Subcommand)]
@@ -37,10 +56,10 @@ enum Command {
 #[command(next_help_heading = "Settings")]
 pub struct SettingsArgs {
     /// Read settings from a broker.conf
-    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Set one setting, over the file's; `ringstore settings` lists them
-    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
 }
 
@@ -86,7 +105,7 @@ impl fmt::Display for WrongCall {
 impl std::error::Error for WrongCall {}
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::read().unwrap_or_else(|error| error.exit());
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(tracing::Level::WARN)

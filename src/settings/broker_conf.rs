@@ -24,6 +24,7 @@ const PROMISES: &[(&str, &[&str], &str)] = &[
     ("aclEnable", &["false"], "access control"),
     ("authenticationEnabled", &["false"], "access control"),
     ("authorizationEnabled", &["false"], "access control"),
+    ("brokerPermission", &["6", "7"], "access control"),
     ("storeType", &["default", ""], "RocksDB queues"),
     ("rocksdbCQDoubleWriteEnable", &["false"], "RocksDB queues"),
     ("indexRocksDBEnable", &["false"], "a RocksDB index"),
@@ -32,6 +33,13 @@ const PROMISES: &[(&str, &[&str], &str)] = &[
     ("enableLmq", &["false"], "light queues"),
     ("enableMultiDispatch", &["false"], "light queues"),
 ];
+
+/// Java has no quotes, but people used to shell or INI files write them, and no value holds one.
+fn unquote(value: &str) -> &str {
+    let value = value.trim();
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(value)
+}
 
 impl Settings {
     /// Applies a `broker.conf`: Java properties, with RocketMQ's keys and ours.
@@ -50,7 +58,7 @@ impl Settings {
         }
         let mut pairs = Vec::new();
         PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
-            .read_into(|key, value| pairs.push((key.trim().to_owned(), value.trim().to_owned())))
+            .read_into(|key, value| pairs.push((key.trim().to_owned(), unquote(&value).to_owned())))
             .map_err(|error| unreadable(error.to_string()))?;
 
         let mut ignored = Vec::new();

@@ -143,3 +143,31 @@ fn find_prints_many_pages_in_log_order() {
     assert_eq!(scratch.run(&format!("find store --id {}", receipts[77]["id"])).text(), "77\n");
     scratch.run("find store --id 7F00000100002A9F0000000000000001").exits(1, "no message has");
 }
+
+#[test]
+fn unix_seconds_and_bare_dates_are_not_taken_for_milliseconds() {
+    let scratch = Scratch::new();
+    for time in ["1769846400", "20260131"] {
+        scratch.run(&format!("get store -t t --since {time}")).exits(2, "1970");
+    }
+}
+
+#[test]
+fn a_full_output_is_named_and_commits_nothing() {
+    let scratch = Scratch::new();
+    scratch.feed("put store -t t", "one\n").ok();
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = scratch.command("get store -t t --group g").stdout(full).output().unwrap();
+    Ran(output).exits(1, "standard output");
+    assert_eq!(scratch.run("get store -t t --group g").text(), "one\n");
+}
+
+#[test]
+fn a_group_reads_its_backlog_whatever_the_age_and_size_rules() {
+    let scratch = Scratch::new();
+    let input = numbers(0..20_000);
+    scratch.feed("put store -t t", &input).ok();
+    let get = "get store -t t --group g --set fileReservedTime=0 --set retentionBytes=1";
+    assert!(scratch.run(get).text() == input);
+    assert_eq!(scratch.run("stat store --json").objects()[0]["log_start"], 0);
+}

@@ -68,3 +68,22 @@ fn delete_takes_one_topic() {
     assert_eq!(scratch.run("get store -t kept").text(), "b\n");
     assert_eq!(scratch.run("dump store").objects().len(), 1);
 }
+
+#[test]
+fn settings_on_both_sides_of_the_command_all_count_in_order() {
+    let scratch = Scratch::new();
+    let listed = scratch.run("--set sqPoll=true --set reactors=2 settings --set reactors=3").text();
+    for line in ["sqPoll=true", "reactors=3", "maxIndexNum=3000"] {
+        assert!(listed.lines().any(|listed| listed == line), "{line}");
+    }
+    scratch.run("-c small.conf settings").exits(2, "multiple times");
+}
+
+#[test]
+fn quoted_values_load_and_a_broker_closed_to_writes_stays_so() {
+    let scratch = Scratch::new();
+    scratch.write("small.conf", "reactors = \"3\"\r\nbrokerPermission='4'\r\n");
+    assert!(scratch.run("settings").text().contains("\nreactors=3\n"));
+    scratch.run("put store -t t").exits(2, "brokerPermission");
+    assert!(!scratch.path("store").exists());
+}

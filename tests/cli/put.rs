@@ -1,4 +1,6 @@
 use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -53,6 +55,42 @@ fn receipts_come_while_the_input_is_open_and_a_signal_ends_with_an_account() {
 }
 
 #[test]
+fn a_silent_pipe_gets_its_store_and_its_lock_before_any_line() {
+    let scratch = Scratch::new();
+    let mut put = scratch.start("put store -t t --receipts");
+    let has_opened = || scratch.run("stat store").0.status.success();
+    assert!((0..6000).any(|_| has_opened() || {
+        thread::sleep(Duration::from_millis(10));
+        false
+    }));
+    scratch.feed("put store -t t", "second writer\n").exits(1, "locked");
+    put.send("line\n");
+    assert!(put.line().contains(r#""queue_offset":0"#));
+}
+
+#[test]
+fn a_line_too_large_for_an_existing_store_refuses_the_whole_file() {
+    let scratch = Scratch::new();
+    scratch.run("put store -t t").ok();
+    scratch.write("input", numbers(0..3000) + &"x".repeat(300_000));
+    let ran = scratch.run("put store -t t input --set mappedFileSizeCommitLog=auto");
+    ran.exits(1, "line 3001").exits(1, "no message was stored");
+    assert_eq!(scratch.run("dump store").text(), "");
+}
+
+#[test]
+fn whole_numbers_may_be_text_or_have_a_point_and_utf16_is_named() {
+    let scratch = Scratch::new();
+    let put = "put store -t t --format jsonl";
+    scratch.feed(put, b"\xff\xfe{\0}\0\n\0").exits(1, "UTF-16");
+    let input =
+        r#"{"body": "", "born_ms": 1700000000000.0, "flag": "-10", "reconsume_times": null}"#;
+    scratch.feed(put, input).ok();
+    let object = &scratch.run("dump store").objects()[0];
+    assert_eq!(json!([object["born_ms"], object["flag"]]), json!([1_700_000_000_000_i64, -10]));
+}
+
+#[test]
 fn bad_arguments_create_nothing() {
     let scratch = Scratch::new();
     for (arguments, status, cause) in [
@@ -71,7 +109,7 @@ fn bad_arguments_create_nothing() {
         ("-t t --set maxMessageSize=3", 1, "line 1"),
         ("-t t --set maxMessageSize=4 --format raw", 1, "too large"),
     ] {
-        scratch.feed(&format!("put store {arguments}"), "line\n").exits(status, cause);
+        scratch.feed_at_once(&format!("put store {arguments}"), "line\n").exits(status, cause);
         assert!(!scratch.path("store").exists(), "{arguments}");
     }
 }
@@ -147,8 +185,10 @@ fn a_bad_object_is_named_with_its_line() {
         (r#"[{"body": "a"}]"#, "one message object to a line"),
         (r#"{"body": "a""#, "not one JSON object"),
         (r#"{"queue": 1.5}"#, "not 1.5"),
+        (r#"{"born_ms": "soon"}"#, "\"born_ms\": expected a whole number"),
+        (r#"{"flag": 2147483648}"#, "32 bits"),
     ] {
-        let ran = scratch.feed("put store --format jsonl", format!("\n{line}\n"));
+        let ran = scratch.feed_at_once("put store --format jsonl", format!("\n{line}\n"));
         ran.exits(1, cause).exits(1, "line 2: ");
         assert!(!scratch.path("store").exists(), "{line}");
     }

@@ -71,6 +71,14 @@ impl Scratch {
         Ran(command.timeout(TIMEOUT).write_stdin(input.as_ref()).output().unwrap())
     }
 
+    /// Runs a command on a pipe that holds all of a short `input` already, so it never waits.
+    pub fn feed_at_once(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(input.as_ref()).unwrap();
+        drop(writer);
+        Ran(self.command(arguments).stdin(reader).output().unwrap())
+    }
+
     pub fn run(&self, arguments: &str) -> Ran {
         self.feed(arguments, "")
     }

@@ -58,7 +58,11 @@ pub struct Get {
 }
 
 impl Get {
-    pub fn run(self, settings: Settings) -> Result<()> {
+    pub fn run(self, mut settings: Settings) -> Result<()> {
+        // A broker.conf's rules would delete the very backlog that a group has come to read.
+        for rule in ["fileReservedTime", "retentionBytes"] {
+            settings.set(rule, "off")?;
+        }
         let interrupt = Interrupt::default();
         if self.follow || self.group.is_some() {
             interrupt.catch()?;

@@ -5,11 +5,13 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::mem;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use ringstore::{Message, Settings};
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Format;
 use super::object::Fields;
@@ -20,6 +22,15 @@ const BATCH_MESSAGES_MAX: usize = 1024;
 /// JSON spends up to six bytes on one of a body, and a message object has more than its body.
 const JSON_BYTES_PER_BYTE: usize = 6;
 const JSON_BESIDE_BODY_BYTES: usize = 256 << 10;
+
+/// The bytes that `key` is set to, unless that is `auto`.
+pub fn size_setting(settings: &Settings, key: &str) -> Option<usize> {
+    settings.get(key)?.parse().ok().map(|ByteSize(bytes)| bytes as usize)
+}
+
+pub fn body_bytes_max(settings: &Settings) -> usize {
+    size_setting(settings, "maxMessageSize").expect("maxMessageSize is a size")
+}
 
 /// Whole lines, or all of a raw input.
 pub enum Block {
@@ -49,11 +60,10 @@ impl Input {
             None => io::stdin().as_fd().try_clone_to_owned()?.into(),
         };
         let start = file.metadata()?.is_file().then(|| file.stream_position()).transpose()?;
-        let body_max = settings.get("maxMessageSize").and_then(|text| text.parse().ok());
-        let ByteSize(body_bytes_max) = body_max.expect("maxMessageSize is a size");
+        let body_bytes_max = body_bytes_max(settings);
         let line_bytes_max = match format {
-            Format::Jsonl => body_bytes_max as usize * JSON_BYTES_PER_BYTE + JSON_BESIDE_BODY_BYTES,
-            Format::Lines | Format::Raw => body_bytes_max as usize,
+            Format::Jsonl => body_bytes_max * JSON_BYTES_PER_BYTE + JSON_BESIDE_BODY_BYTES,
+            Format::Lines | Format::Raw => body_bytes_max,
         };
         Ok(Self { file, format, line_bytes_max, partial: Vec::new(), has_ended: false, start })
     }
@@ -61,6 +71,12 @@ impl Input {
     /// Whether it has an end and can be read twice.
     pub fn is_regular(&self) -> bool {
         self.start.is_some()
+    }
+
+    /// Waits for a first byte or the end, and says whether neither came in time.
+    pub fn is_silent_for(&self, patience: Duration) -> bool {
+        let mut watched = [PollFd::new(&self.file, PollFlags::IN)];
+        poll(&mut watched, Timespec::try_from(patience).ok().as_ref()) == Ok(0)
     }
 
     pub fn rewind(&mut self) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -122,6 +123,15 @@ impl Fields {
         if line.is_empty() {
             return Ok(None);
         }
+        match line {
+            [b'[', ..] => {
+                bail!("expected one message object to a line; `jq -c '.[]'` splits an array")
+            }
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                bail!("the input is UTF-16; `iconv -f UTF-16 -t UTF-8` converts it")
+            }
+            _ => {}
+        }
         let Line(mut fields) = serde_json::from_slice(line).map_err(|error| {
             // serde_json counts lines from the start of this one.
             let reason = error.to_string().replace(" at line 1 column ", " at column ");
@@ -185,12 +195,20 @@ impl Fields {
         fn read<T: de::DeserializeOwned + Default>(value: Value) -> Result<T> {
             Ok(serde_json::from_value::<Option<T>>(value)?.unwrap_or_default())
         }
+        /// Exports write 1 as "1" or 1.0 too.
+        fn digits(value: &Value) -> String {
+            value.to_string().trim_matches('"').trim().trim_end_matches(".0").into()
+        }
+        fn whole<T: FromStr>(value: &Value) -> Result<T> {
+            digits(value).parse().map_err(|_| {
+                anyhow!("expected a whole number of {} bits, not {value}", size_of::<T>() * 8)
+            })
+        }
         match name {
             "topic" => self.topic = read::<Option<String>>(value)?.map(|name| name.trim().into()),
-            "queue" if value.is_null() => {}
+            "queue" | "flag" | "reconsume_times" | "born_ms" if value.is_null() => {}
             "queue" => {
-                // Exports write 1 as "1" or 1.0 too.
-                let queue = queue_id(value.to_string().trim_matches('"').trim_end_matches(".0"));
+                let queue = queue_id(&digits(&value));
                 self.queue = Some(queue.map_err(|rule| anyhow!("{rule}, not {value}"))?);
             }
             "tag" => self.tag = read::<Option<String>>(value)?.filter(|tag| !tag.is_empty()),
@@ -203,10 +221,10 @@ impl Fields {
                     bail!("a message has \"body\" or \"body_base64\", not both");
                 }
             }
-            "flag" => self.flag = read(value)?,
-            "reconsume_times" => self.reconsume_times = read(value)?,
+            "flag" => self.flag = whole(&value)?,
+            "reconsume_times" => self.reconsume_times = whole(&value)?,
             "transaction" => self.transaction = read(value)?,
-            "born_ms" => self.born_ms = read(value)?,
+            "born_ms" => self.born_ms = Some(whole(&value)?),
             "born_host" => self.born_host = read(value)?,
             // The store gives these anew.
             "queue_offset" | "log_offset" | "id" | "stored_ms" => {}

@@ -14,12 +14,27 @@ use super::{Format, object};
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Bypasses [`io::Stdout`], which would search every piece for its last line.
-pub struct Output(BufWriter<File>);
+pub struct Output(BufWriter<Stdout>);
+
+/// Names itself in errors, so that its full disk is not taken for the store's.
+struct Stdout(File);
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
 
 impl Output {
     pub fn new() -> io::Result<Self> {
         let stdout = io::stdout().as_fd().try_clone_to_owned()?;
-        Ok(Self(BufWriter::with_capacity(BUFFER_BYTES, stdout.into())))
+        Ok(Self(BufWriter::with_capacity(BUFFER_BYTES, Stdout(stdout.into()))))
     }
 
     #[inline]
@@ -66,7 +81,7 @@ impl Output {
 
     /// Whether the reader has gone, which a command with nothing to write would never learn.
     pub fn is_closed(&self) -> bool {
-        let mut watched = [PollFd::new(self.0.get_ref(), PollFlags::empty())];
+        let mut watched = [PollFd::new(&self.0.get_ref().0, PollFlags::empty())];
         poll(&mut watched, Some(&Timespec::default())).is_ok()
             && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
     }

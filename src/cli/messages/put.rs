@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ringstore::Settings;
 
-use super::input::{Decoder, Input};
+use super::input::{Decoder, Input, body_bytes_max, size_setting};
 use super::interrupt::PATIENCE;
 use super::object::Fields;
 use super::output::Output;
@@ -17,6 +17,8 @@ use super::{Format, WrongCall, queue_id};
 
 /// How many blocks the reading thread may be ahead.
 const BLOCKS_AHEAD_MAX: usize = 4;
+/// The most that a record takes beside its body.
+const RECORD_BESIDE_BODY_BYTES: usize = 64 << 10;
 
 /// Store messages from a file or standard input
 ///
@@ -61,17 +63,40 @@ pub struct Put {
 impl Put {
     pub fn run(self, settings: Settings) -> Result<()> {
         let defaults = self.defaults(&settings)?;
-        let decoder = || Decoder::new(self.format, &defaults, &settings);
+        let decoder = Decoder::new(self.format, &defaults, &settings);
         let mut input = Input::open(self.file.as_deref(), self.format, &settings)?;
-        if input.is_regular() {
-            let mut decoder = decoder();
-            input.try_for_each(|block| decoder.decode(&block?, |_| Ok(())))?;
-            input.rewind()?;
-        }
         let receipts = self.receipts.then(Output::new).transpose()?;
         let mut upload = Upload::new(&self.dir, &settings, receipts);
-        let reading = pump(input, decoder(), &mut upload);
+        let reading = (self.check_file(&mut input, &defaults, &settings, &mut upload))
+            .and_then(|()| pump(input, decoder, &mut upload));
         upload.finish(reading)
+    }
+
+    /// Reads a regular file through, so that a bad line in it stores nothing.
+    fn check_file(
+        &self,
+        input: &mut Input,
+        defaults: &Fields,
+        settings: &Settings,
+        upload: &mut Upload<'_>,
+    ) -> Result<()> {
+        if !input.is_regular() {
+            return Ok(());
+        }
+        let mut check = |settings: &Settings| -> Result<()> {
+            let mut decoder = Decoder::new(self.format, defaults, settings);
+            input.try_for_each(|block| decoder.decode(&block?, |_| Ok(())))?;
+            Ok(input.rewind()?)
+        };
+        check(settings)?;
+        // An existing store keeps its segments, which may be too small for a line that passed.
+        let kept = upload.store()?.settings();
+        let segment_bytes = |settings| size_setting(settings, "mappedFileSizeCommitLog");
+        let record_bytes_max = body_bytes_max(settings) + RECORD_BESIDE_BODY_BYTES;
+        match segment_bytes(&kept).filter(|&bytes| bytes < record_bytes_max) {
+            Some(bytes) if Some(bytes) != segment_bytes(settings) => check(&kept),
+            _ => Ok(()),
+        }
     }
 
     /// What the arguments say of every message, checked.
@@ -102,6 +127,11 @@ impl Put {
 
 /// Sends all of `input`. Another thread reads it, so that receipts never wait for more of it.
 fn pump(mut input: Input, mut decoder: Decoder<'_>, upload: &mut Upload<'_>) -> Result<()> {
+    // The first line may be hours away. Readers need the store before then, and the caller needs
+    // to know if it is locked.
+    if input.is_silent_for(PATIENCE) {
+        upload.store()?;
+    }
     let has_an_end = input.is_regular();
     let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD_MAX);
     let reader = thread::Builder::new()

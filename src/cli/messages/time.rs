@@ -1,9 +1,18 @@
 //! Moments in arguments.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
+
+/// Numbers such as 20260131 and those of `date +%s`, which would silently select everything.
+const DATES_AND_SECONDS: Range<i64> = 10_000_000..10_000_000_000;
 
 /// Unix milliseconds from themselves, from RFC 3339, or from a span before now.
 pub fn unix_ms(text: &str) -> Result<i64, &'static str> {
+    if text.trim().parse().is_ok_and(|number| DATES_AND_SECONDS.contains(&number)) {
+        return Err("as Unix milliseconds that is in 1970; add 000 to Unix seconds, \
+                    or write a date as 2026-01-31T00:00:00Z");
+    }
     parse(text, Timestamp::now().as_millisecond()).ok_or(
         "expected RFC 3339 with a zone (2026-01-31T08:00:00Z), Unix milliseconds, \
          a span before now (10m, \"2h 30m ago\") or now",

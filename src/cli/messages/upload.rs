@@ -44,7 +44,7 @@ impl InFlight {
 pub struct Upload<'a> {
     dir: &'a Path,
     settings: &'a Settings,
-    /// Opened for the first good message, so that bad input leaves no trace.
+    /// Opened only when needed, so that input that is bad from the start leaves no trace.
     store: Option<Store>,
     pub interrupt: Interrupt,
     receipts: Option<Output>,
