@@ -64,11 +64,11 @@ pub enum Error {
     LimitReached { what: String, limit: u64, remedy: &'static str },
 
     /// [`Store::try_put`](crate::Store::try_put) would have had to wait for room.
-    #[error("the store is busy: the message was not stored")]
+    #[error("the store has no room for the message yet")]
     Busy,
 
     /// Appends are refused until there is room again. Reads go on.
-    #[error("the disk is full: the message was not stored")]
+    #[error("the disk is full")]
     DiskFull,
 
     /// The store was closed.

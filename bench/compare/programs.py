@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RINGSTORE = ROOT / "target/release/ringstore"
 PEERS = ROOT / "bench/peers/run"
 FIO_FILE_BYTES = 3 << 30
+SETTLE_SECONDS = 0.5
 TIMEOUT_SECONDS = 900
 
 
@@ -33,6 +34,7 @@ def run(program: str, arguments: list[str], disk: Path) -> Figures:
     with tempfile.TemporaryDirectory(dir=disk, prefix="compare-") as scratch:
         # The last contender's dirty pages and freed blocks must not land on this one's clock.
         os.sync()
+        time.sleep(SETTLE_SECONDS)
         match program:
             case "ringstore":
                 return _bench(scratch, arguments)
@@ -62,7 +64,9 @@ def _json(command: list[Any]) -> Figures:
 
 
 def _bench(scratch: str, arguments: list[str]) -> Figures:
-    figures = _json([RINGSTORE, "bench", scratch, "--json", "--no-ceiling", *arguments])
+    # Peers delete nothing while they run, so neither do we unless the row says so.
+    cap = [] if "--max-disk" in arguments else ["--max-disk", "28GiB"]
+    figures = _json([RINGSTORE, "bench", scratch, "--json", "--no-ceiling", *cap, *arguments])
     return {
         key: value for key, value in figures.items() if "histogram" not in key and key != "series"
     }

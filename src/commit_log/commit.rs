@@ -132,7 +132,9 @@ impl Commit {
             return Some(Work::Sync(self.synced..self.written.min(segment_end)));
         }
 
-        let may_close = self.closing || due && self.writes.is_empty();
+        // Under heavy load the rest grows into a full write while the sync runs, and needs no padding.
+        let is_filling = self.syncing && 2 * self.commit_bytes >= write_bytes;
+        let may_close = self.closing || due && self.writes.is_empty() && !is_filling;
         let blocked = padded_in_flight || self.writes.len() >= self.limits.writes_max;
         if blocked
             || filled == self.submitted

@@ -1,4 +1,5 @@
-//! Which cores a thread may use.
+//! Which cores a thread may use, and how soon it gets one.
+#![allow(unsafe_code)]
 
 use std::io;
 
@@ -16,4 +17,20 @@ pub fn confine(cpus: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));
     Ok(sched_setaffinity(None, &set)?)
+}
+
+/// Asks for the shortest time slice, with which a waking thread gets a busy core at once and not a
+/// few milliseconds later. It takes no privilege, and kernels before 6.12 ignore it.
+pub fn ask_for_short_slices() {
+    const SLICE_NANOS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: `sched_attr` is plain integers, and both calls take a pointer to one, of this size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let read = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0);
+        if read == 0 && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = SLICE_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
 }

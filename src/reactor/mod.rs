@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use self::placement::Placement;
 use crate::commit_log::{Committer, Log, Segments};
 use crate::error::{Error, Result};
-use crate::io::{Bell, Channel, DriverOptions, WriterLock};
+use crate::io::{Bell, Channel, DriverOptions, WriterLock, cpu};
 use crate::settings::Settings;
 use crate::sync::{AtomicBool, Ordering};
 
@@ -36,6 +36,7 @@ pub fn committer(
 
 /// A reactor's life: it ends once `stop` is set and the device has given back every buffer.
 pub fn run(mut committer: Committer, log: &Log, stop: &AtomicBool) {
+    cpu::ask_for_short_slices();
     while !(stop.load(Ordering::Acquire) && committer.is_idle()) {
         if let Err(error) = committer.turn(stop) {
             return log.fail(error);

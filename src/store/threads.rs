@@ -24,6 +24,9 @@ pub fn is_store_thread() -> bool {
     IS_STORE_THREAD.get()
 }
 
+/// Does a background job, and says how long its thread may sleep.
+type Step = fn(&Writer) -> Option<Duration>;
+
 pub struct Threads {
     stop: Arc<AtomicBool>,
     pub placement: Placement,
@@ -49,7 +52,7 @@ impl Threads {
 
         let mut threads =
             Self { stop: Arc::default(), placement: placement.clone(), running: Vec::new() };
-        let jobs: [(_, _, fn(&Writer) -> Option<Duration>); 3] = [
+        let jobs: [(_, _, Step); 3] = [
             ("ring-dispatch", dispatcher, |writer| {
                 writer.dispatch_step();
                 None
