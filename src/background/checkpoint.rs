@@ -2,14 +2,16 @@
 //!
 //! Nothing counts until the table is in place, so a crash at any step only repeats a replay.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shelf;
 use super::dispatch::Cut;
-use crate::error::Result;
+use super::shortage::Shortage;
+use crate::error::{Error, Result};
 use crate::format::state::Table;
 use crate::key_index::IndexWriter;
-use crate::metadata::{self, JavaCheckpointFile};
+use crate::metadata::{self, JavaCheckpointFile, LostEnd};
 
 /// Owns all changes to queue and index files.
 #[derive(Default)]
@@ -18,11 +20,15 @@ pub struct Checkpointer {
     java: Option<JavaCheckpointFile>,
     /// Some queue file lacks entries that the table counts.
     pub needs_heal: bool,
+    /// What only the queue files know, to be saved before a recovery replaces them.
+    pub lost_ends: Vec<LostEnd>,
     /// When to write a checkpoint even if little has changed.
     pub(super) due_at: Duration,
     pub(super) retention_at: Duration,
     /// The start of the log that queue and index files were last cut back to.
     pub(super) swept_to: u64,
+    /// An expired segment whose file may still be there.
+    pub(super) unremoved: Option<u64>,
     /// The store is closed, and its files belong to the next writer.
     pub(super) retired: bool,
 }
@@ -60,6 +66,10 @@ impl Checkpointer {
             java.content.queues_offset.set(0);
             java.save()?;
         }
+        if !self.lost_ends.is_empty() {
+            metadata::write_lost_ends(&shelf.files, &self.lost_ends)?;
+            self.lost_ends.clear();
+        }
         self.needs_heal |= !shelf.queue_files.write(&runs, &doomed)?;
         table.index_files = self.index.write(
             &shelf.index_files,
@@ -71,7 +81,15 @@ impl Checkpointer {
                 java.save()
             },
         )?;
-        metadata::write_table(&shelf.files, &table)?;
+        metadata::write_table(&shelf.files, &table).map_err(|error| match error {
+            // The table has its name already, so a retry would undo index entries that it counts.
+            Error::Io { action: "sync", .. }
+                if Shortage::behind(&error) == Some(Shortage::Descriptors) =>
+            {
+                Error::Failed(Arc::new(error))
+            }
+            other => other,
+        })?;
         self.index.confirm();
 
         let mut derived = shelf.derived.lock();

@@ -43,7 +43,7 @@ impl Writer {
     /// The keeper's step. Returns how long it may sleep.
     pub fn keeper_step(&self) -> Duration {
         let mut keeper = self.keeper.lock();
-        if !self.had_space(self.provide_segments(&mut keeper)) {
+        if self.judge(self.provide_segments(&mut keeper)).is_some() {
             self.log.add_segment(None);
         }
         if self.log.failure().is_some() {
@@ -52,11 +52,11 @@ impl Writer {
         let now = self.now();
         if now >= keeper.save_at {
             keeper.save_at = now + SAVE_INTERVAL;
-            self.had_space(keeper.save_mark(self.log.mark(Mark::Durable), false));
-            self.had_space(self.shelf.offsets.save());
+            self.judge(keeper.save_mark(self.log.mark(Mark::Durable), false));
+            self.judge(self.shelf.offsets.save());
         }
         if now >= keeper.topics_at && !self.shelf.derived.lock().queues.unlisted.is_empty() {
-            self.had_space(self.shelf.list_new_topics());
+            self.judge(self.shelf.list_new_topics());
             let done = self.now();
             keeper.topics_at = done + TOPICS_INTERVAL.max(10 * (done - now));
         }

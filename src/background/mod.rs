@@ -9,6 +9,7 @@ mod heal;
 mod keeper;
 mod retention;
 mod shelf;
+mod shortage;
 mod writer;
 
 pub use self::checkpoint::Checkpointer;

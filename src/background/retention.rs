@@ -34,6 +34,19 @@ impl Writer {
         Ok(TICK)
     }
 
+    /// All that retention has left to do. A short-lived writer might otherwise never delete.
+    pub(super) fn finish_retention(&self, checkpointer: &mut Checkpointer) -> Result<()> {
+        let rules = &self.shelf.settings;
+        if rules.retention_bytes.is_some()
+            || rules.retention_age.is_some()
+            || rules.retention_consumed
+        {
+            checkpointer.retention_at = Duration::ZERO;
+            while self.apply_retention(checkpointer)? == STEP_PAUSE {}
+        }
+        Ok(())
+    }
+
     /// Deletes the whole segments before `log_offset`, and returns where the log starts then. The
     /// log must be flushed.
     pub fn delete_before(&self, log_offset: u64) -> Result<u64> {
@@ -43,7 +56,7 @@ impl Writer {
         }
         let mut checkpointer = self.maintain()?;
         let expired = self.expire(&mut checkpointer, until.min(self.deletable_end()));
-        self.had_space(expired.clone());
+        self.judge(expired.clone());
         expired.or_else(|error| if error.is_out_of_space() { Ok(()) } else { Err(error) })?;
         Ok(self.shelf.segments.start())
     }
@@ -128,9 +141,13 @@ impl Writer {
 
     fn expire(&self, checkpointer: &mut Checkpointer, until: u64) -> Result<()> {
         let segments = &self.shelf.segments;
-        for segment in segments.pieces(segments.start()..until) {
+        // One whose removal failed for lack of space goes first, or the log would have a hole.
+        let from = checkpointer.unremoved.unwrap_or(segments.start());
+        for segment in segments.pieces(from..until.max(segments.start())) {
             segments.expire_before(segment.end);
+            checkpointer.unremoved = Some(segment.start);
             segments.remove(segment.start)?;
+            checkpointer.unremoved = None;
             self.alarms.keeper.wake_by_ref();
         }
         if checkpointer.swept_to < segments.start() {
@@ -169,12 +186,16 @@ impl Writer {
             let same = derived.queues.get_mut(key.as_ref()).filter(|queue| queue.filed == filed);
             if let Some(queue) = same.filter(|_| base > old_base) {
                 queue.base = base;
-                shortened.push((key, base));
+                shortened.push(key);
             }
         }
         // The table lets go of the files first, or the next open would miss them.
         if !shortened.is_empty() && self.checkpoint(checkpointer)? {
-            shortened.iter().try_for_each(|(key, base)| files.remove_before(key, *base))?;
+            for key in shortened {
+                // The topic may have been deleted and made again meanwhile.
+                let base = shelf.derived.lock().queues.get(key.as_ref()).map(|queue| queue.base);
+                files.remove_before(&key, base.unwrap_or(0))?;
+            }
         }
         Ok(())
     }

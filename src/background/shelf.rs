@@ -71,7 +71,7 @@ impl Shelf {
         let Some(queue) = derived.queues.get(key.as_ref()) else {
             return Ok(Some(Bounds::default()));
         };
-        let (filed, end) = (queue.filed, queue.next);
+        let (base, filed, end) = (queue.base, queue.filed, queue.next);
         let lowest = match queue.first {
             _ if log_start == 0 => return Ok(Some(Bounds { first: queue.base, end })),
             Some((known_for, first)) if known_for >= log_start => {
@@ -95,6 +95,9 @@ impl Shelf {
             false => Err(self.queue_files.damaged(key, offset, "the entry is empty")),
         };
         let first = self.queue_files.partition_point(key, lowest..filed, is_expired)?;
+        if first > lowest && first - 1 > base {
+            self.check_order(key, first - 1)?;
+        }
         let mut derived = self.derived.lock();
         // The topic may have been deleted and made again meanwhile.
         if let Some(queue) =
@@ -103,6 +106,16 @@ impl Shelf {
             queue.first = Some((log_start, first));
         }
         Ok(Some(Bounds { first, end }))
+    }
+
+    /// An entry that damage has lowered looks expired, and would hide all messages before it. No
+    /// record can refute it, but the entry before it can.
+    fn check_order(&self, key: &QueueKey, offset: u64) -> Result<()> {
+        let points_at = |at| self.queue_files.read(key, at..at + 1).map(|it| it[0].log_offset());
+        if points_at(offset - 1)? > points_at(offset)? {
+            return Err(self.queue_files.damaged(key, offset, "the entry is out of order"));
+        }
+        Ok(())
     }
 
     /// Some of the entries of `offsets` from its start on: none only if the queue ends before it.

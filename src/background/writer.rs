@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::shortage::Shortage;
 use super::{Checkpointer, Derived, Keeper, Shelf, heal};
 use crate::commit_log::{Log, Mark, Rules, Scan};
 use crate::error::{Error, Result};
@@ -158,12 +159,13 @@ impl Writer {
             }
             Ok(())
         };
-        let blocked = !self.had_space(step());
+        // Entries can wait in memory for a descriptor, until they press.
+        let blocked = self.judge(step()).is_some_and(|short| pressing || short == Shortage::Space);
         self.log.set_checkpoint_blocked(blocked);
         // Retention is what can make room on a full disk, so it runs in any case.
         let retained = self.apply_retention(&mut checkpointer);
         let pause = *retained.as_ref().unwrap_or(&TICK);
-        self.had_space(retained.map(drop));
+        self.judge(retained.map(drop));
 
         let derived = self.shelf.derived.lock();
         match self.is_pressing(&derived) && !blocked {
@@ -186,23 +188,23 @@ impl Writer {
         written
     }
 
-    /// Judges a background job. A full disk is waited out; any other failure fails the store.
-    pub(super) fn had_space(&self, outcome: Result<()>) -> bool {
-        match outcome {
-            Ok(()) => true,
-            Err(error) if error.is_out_of_space() => false,
-            Err(error) => {
-                self.log.fail(error);
-                true
-            }
+    /// Judges a background job. A shortage is waited out; any other failure fails the store.
+    pub(super) fn judge(&self, outcome: Result<()>) -> Option<Shortage> {
+        let error = outcome.err()?;
+        let shortage = Shortage::behind(&error);
+        match shortage {
+            None => self.log.fail(error),
+            Some(Shortage::Descriptors) => tracing::warn!("{error}; it will be tried again"),
+            Some(Shortage::Space) => {}
         }
+        shortage
     }
 
-    /// Judges a job done for a caller, who also hears of a full disk. A failed sync may have dropped
+    /// Judges a job done for a caller, who also hears of a shortage. A failed sync may have dropped
     /// pages that still read back, so it fails the store whoever asked for it.
     fn judged(&self, outcome: Result<()>) -> Result<()> {
         if let Err(error @ Error::Io { .. }) = &outcome {
-            self.had_space(Err(error.clone()));
+            self.judge(Err(error.clone()));
         }
         outcome
     }
@@ -217,11 +219,11 @@ impl Writer {
         }
     }
 
-    /// Writes a checkpoint of all that is durable, unless the disk is full.
+    /// Writes a checkpoint of all that is durable, unless a shortage prevents it.
     pub fn checkpoint_now(&self) -> Result<()> {
         let mut checkpointer = self.maintain()?;
         self.catch_up()?;
-        self.had_space(self.checkpoint(&mut checkpointer).map(drop));
+        self.judge(self.checkpoint(&mut checkpointer).map(drop));
         self.log.failure().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
     }
 
@@ -276,10 +278,11 @@ impl Writer {
             if checkpointer.needs_heal {
                 heal::rewrite_queues(&self.shelf)?;
             }
+            self.finish_retention(&mut checkpointer)?;
             self.shelf.list_new_topics()
         };
         match complete() {
-            Err(error) if error.is_out_of_space() => {
+            Err(error) if Shortage::behind(&error).is_some() => {
                 tracing::warn!(
                     "{error}; no message is lost, and the next open finishes the queues"
                 );

@@ -11,7 +11,7 @@ use crate::format::names;
 use crate::format::state::{self, STATE_SLOT_BYTES, State, Table, Unreadable};
 use crate::io::{Access, Files, Handle};
 
-const TABLE_BYTES_MAX: u64 = 4 << 30;
+pub(super) const TABLE_BYTES_MAX: u64 = 4 << 30;
 
 /// RocketMQ writes `lock` into its lock file at every start. While the file holds this instead, no
 /// Java broker has run since ringstore did, and our state is current.
@@ -28,7 +28,7 @@ pub fn stamp(files: &Files) -> Result<()> {
 }
 
 /// `None` for a damaged frame. A later format is an error, so that nothing overwrites it.
-fn decode<T: DeserializeOwned>(bytes: &[u8], path: PathBuf) -> Result<Option<T>> {
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], path: PathBuf) -> Result<Option<T>> {
     match state::decode_frame(bytes) {
         Ok(value) => Ok(Some(value)),
         Err(Unreadable::Damaged) => Ok(None),

@@ -2,12 +2,14 @@
 
 mod config_file;
 mod control;
+mod lost_ends;
 mod offsets;
 
 pub use self::config_file::ConfigFile;
 pub use self::control::{
     JavaCheckpointFile, StateFile, is_stamped, read_table, stamp, write_table,
 };
+pub use self::lost_ends::{LostEnd, forget_lost_ends, read_lost_ends, write_lost_ends};
 pub use self::offsets::{GroupOffset, OFFSETS_FILE};
 
 pub const TOPICS_FILE: &str = "topics.json";

@@ -60,6 +60,7 @@ pub fn starting_point(survey: &Survey, shelf: &Shelf, needs: Needs) -> Result<De
         derived.queues.lost_ends = shelf.queue_files.ends()?;
         derived.queues.lost_ends.retain(|end| end.2.is_lost());
     }
+    derived.queues.lost_ends.extend(metadata::read_lost_ends(&shelf.files)?);
     Ok(derived)
 }
 

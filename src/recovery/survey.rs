@@ -47,7 +47,7 @@ impl Survey {
         {
             starts.pop();
         }
-        let sizes = match &stored {
+        let mut sizes = match &stored {
             Some(state) if ours => state.sizes,
             _ => {
                 let sizes = starts
@@ -58,6 +58,10 @@ impl Survey {
                 observe_sizes(files, settings, stored.as_ref(), sizes.into_iter().max())?
             }
         };
+        // A store whose first segment did not fit on the disk may try a smaller one.
+        if starts.is_empty() && stored.as_ref().is_some_and(|state| state.durable == 0) {
+            sizes.segment_bytes = settings.segment_bytes.unwrap_or(sizes.segment_bytes);
+        }
         note_overridden_sizes(settings, sizes);
 
         let fresh =

@@ -139,6 +139,7 @@ fn recover(
         *checkpointer = Checkpointer::default();
         let starting_point = plan::starting_point(survey, shelf, needs)?;
         let rebuilt = starting_point.queues_until == segments.start();
+        checkpointer.lost_ends.clone_from(&starting_point.queues.lost_ends);
         *shelf.derived.lock() = starting_point;
         // With no room for a checkpoint, the entries stay in memory.
         let mut relieve = |position| match checkpointer.run(shelf, position) {
@@ -226,11 +227,14 @@ fn debt(survey: &Survey, torn_tail: TornTail, rebuilt: bool) -> Debt {
 
         let mut checkpointer = writer.checkpointer.lock();
         let derived = shelf.derived.lock();
-        let is_behind = derived.queues_until.min(derived.keys_until) < derived.dispatched();
+        let is_behind = derived.queues_until.min(derived.keys_until) < derived.dispatched()
+            || derived.unfiled_bytes() > 0;
         drop(derived);
         if is_behind || rebuilt || !(ours && closed) {
             writer.checkpoint(&mut checkpointer)?;
         }
+        checkpointer.lost_ends.clear();
+        metadata::forget_lost_ends(files)?;
         // Our own queue files never run ahead of the durable log. They do if a cut took damage for a
         // torn tail, and RocketMQ's do after any crash.
         let must_trim = !ours || rebuilt || !torn_tail.0.is_empty();

@@ -293,6 +293,7 @@ impl Life {
         self.await_calls();
         self.stop_reactors();
         self.watch_log();
+        self.allow_retention();
         if self.world.outcome(self.writer.finish()).is_some() {
             let mut model = self.world.model.borrow_mut();
             let version = model.offsets_version();

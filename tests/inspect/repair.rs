@@ -126,6 +126,24 @@ fn a_lost_end_outlives_a_visit_by_rocketmq_and_the_loss_of_our_checkpoint() {
 }
 
 #[test]
+fn a_lost_end_outlives_a_rebuild_that_stops_halfway() {
+    let (dir, receipts) = closed_store();
+    flip(&receipts[897])(dir.path());
+    repair(dir.path());
+    fs::remove_file(dir.path().join("ringstore.checkpoint")).unwrap();
+    // With so little memory the rebuild has replaced queue files by the time that it meets this.
+    flip(&receipts[899])(dir.path());
+    Store::open(&dir, small().memory_budget(64 << 10)).unwrap_err();
+    assert!(dir.path().join("ringstore.checkpoint").exists());
+    flip(&receipts[899])(dir.path());
+
+    assert!(queue_ends(dir.path()).contains(&("a".into(), 0, 300)));
+    assert_eq!(put_mixed(&Store::open(&dir, small()).unwrap(), 0..1)[0].queue_offset.0, 300);
+    assert!(!dir.path().join("ringstore.lost-ends").exists());
+    assert_sound(dir.path());
+}
+
+#[test]
 fn a_loss_past_the_checkpoint_is_not_reused_either() {
     let (original, receipts) = killed_store();
     salvage(original.path(), flip(&receipts[598]));

@@ -3,6 +3,7 @@
 mod append;
 mod asynchronous;
 mod damage;
+mod descriptors;
 mod directories;
 mod files;
 mod metrics;

@@ -65,6 +65,22 @@ fn queue_entries_with_a_flipped_bit_are_rebuilt() {
 }
 
 #[test]
+fn an_entry_that_damage_makes_look_expired_hides_no_message() {
+    let dir = scratch();
+    let receipts = fill(dir.path(), &small(), COUNT);
+    let store = Store::open(&dir, small()).unwrap();
+    let start = store.delete_before(SEGMENT_BYTES.into()).unwrap();
+    store.close().unwrap();
+    let first = receipts.partition_point(|receipt| receipt.log_offset < start) as u64;
+    // The search for the first retained message starts here.
+    let middle = (first / 100 * 100).midpoint(COUNT);
+    assert!(0 < first && first < middle);
+    let file = dir.path().join(format!("consumequeue/t/0/{:020}", middle / 100 * 2000));
+    overwrite(&file, middle % 100 * 20, &1u64.to_be_bytes());
+    with_both_openers(dir.path(), &small(), |store| assert_numbers(store, "t", first..COUNT));
+}
+
+#[test]
 fn missing_zeroed_and_truncated_index_files_are_rebuilt() {
     survives(|dir| files_in(dir.join("index")), &LOSSES);
 }

@@ -186,3 +186,12 @@ fn empty_and_stray_files_do_not_stop_an_open() {
         }
     });
 }
+
+#[test]
+fn a_store_that_never_had_a_segment_takes_another_size() {
+    let dir = scratch();
+    Store::open(&dir, small().segment_bytes(2 * SEGMENT_BYTES)).unwrap().close().unwrap();
+    std::fs::remove_file(segment_path(dir.path(), 0)).unwrap();
+    fill(dir.path(), &small(), 1);
+    assert_eq!(size_of_file(&segment_path(dir.path(), 0)), SEGMENT_BYTES);
+}

@@ -85,6 +85,15 @@ fn the_size_rule_keeps_the_newest_segments_and_their_queue_and_index_files() {
 }
 
 #[test]
+fn a_writer_that_closes_at_once_still_applies_its_rules() {
+    let dir = scratch();
+    let settings = small().segment_bytes(4096);
+    fill(dir.path(), &settings, 1000);
+    Store::open(&dir, settings.retention_bytes(3 * 4096)).unwrap().close().unwrap();
+    assert_eq!(files_in(dir.path().join("commitlog")).len(), 3);
+}
+
+#[test]
 fn only_what_every_group_has_consumed_expires() {
     on_every_backend(|dir, settings| {
         let receipts = fill(dir, &settings, 1000);
