@@ -67,8 +67,8 @@ pub enum Error {
     #[error("the store has no room for the message yet")]
     Busy,
 
-    /// Appends are refused until there is room again. Reads go on.
-    #[error("the disk is full")]
+    /// Appends are refused until there is room again, or descriptors to spare. Reads go on.
+    #[error("the disk is full or too full for another segment, or file descriptors have run out")]
     DiskFull,
 
     /// The store was closed.

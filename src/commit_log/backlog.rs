@@ -217,8 +217,8 @@ impl Backlog {
     fn take_channel(&self) -> Option<Channel> {
         let (idle, count) = &mut *self.channels.lock();
         if idle.is_empty() && *count < CHANNELS_MAX {
-            *count += 1;
             idle.extend(self.segments.channel(CHANNEL_DEPTH).ok());
+            *count += idle.len();
         }
         idle.pop()
     }

@@ -16,10 +16,11 @@ use smallvec::SmallVec;
 use super::admission::Admission;
 use super::append::NextOffsets;
 use super::commit::{Commit, Limits};
+use super::counters::Counters;
 use super::live_page::{LivePage, Marks};
-use super::{Recent, Segments, floor};
+use super::{Segments, floor};
 use crate::error::{Error, Result};
-use crate::io::{Handle, Mapping, Pinned, Tail};
+use crate::io::{Handle, Mapping, Tail};
 use crate::settings::{FlushMode, Settings, SyncMethod};
 use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering, Padded};
 
@@ -52,49 +53,6 @@ pub struct LogStart {
     /// Whether `tail` outlives the process, so that puts need not wait for the disk.
     pub tail_is_file: bool,
     pub live_page: LivePage,
-}
-
-/// Work done since the store was opened.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
-    pub messages: u64,
-    /// How often the durable mark moved.
-    pub commits: u64,
-    pub device_bytes: u64,
-    /// By reactors, and by blocking callers.
-    pub writes: [u64; 2],
-    pub syncs: [u64; 2],
-    pub writing: Busy,
-    pub syncing: Busy,
-    /// Puts were waiting for room.
-    pub stalling: Busy,
-}
-
-/// How long a stage had at least one job, the present stretch included.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Busy {
-    jobs: u32,
-    since: Duration,
-    total: Duration,
-}
-
-impl Busy {
-    pub fn enter(&mut self, now: Duration) {
-        if self.jobs == 0 {
-            self.since = now;
-        }
-        self.jobs += 1;
-    }
-
-    pub fn leave(&mut self, now: Duration) {
-        self.total = self.total(now);
-        self.since = self.since.max(now);
-        self.jobs -= 1;
-    }
-
-    pub fn total(&self, now: Duration) -> Duration {
-        self.total + if self.jobs > 0 { now.saturating_sub(self.since) } else { Duration::ZERO }
-    }
 }
 
 pub(super) type Wakers = SmallVec<[Waker; 4]>;
@@ -139,7 +97,7 @@ pub(super) struct State {
     pub has_watchers: bool,
     dispatcher_called: bool,
     keeper_called: bool,
-    marks: Marks,
+    pub marks: Marks,
     /// By mark, in order of the offset awaited.
     waiters: [VecDeque<(u64, Waker)>; 2],
     /// Spare memory for padded writes, and how much of it is not zero.
@@ -154,7 +112,7 @@ pub struct Log {
     pub(super) settings: Arc<Settings>,
     pub(super) limits: Limits,
     /// Puts are acknowledged from the tail file.
-    pub(super) acks_early: bool,
+    pub acks_early: bool,
     live_page: LivePage,
     bells: Bells,
 }
@@ -412,23 +370,6 @@ impl Log {
     pub fn close_segments(&self) {
         self.lock().segments.clear();
     }
-
-    /// The visible bytes from about `from` on, as far as they are in memory. That always includes
-    /// what is not dispatched and every block that may still be written.
-    pub fn view(&self, from: u64) -> TailView<'_> {
-        let mut state = self.lock();
-        // Room is freed by this durable mark, which may not be published yet.
-        let (visible, durable) = (state.marks.visible, state.commit.durable());
-        let block_bytes = self.limits.block_bytes;
-        // A pin on the oldest bytes would make producers wait.
-        let safe = (state.tail.claimed() + self.limits.tail_bytes / 4)
-            .saturating_sub(self.limits.tail_bytes)
-            .max(state.tail.oldest())
-            .next_multiple_of(block_bytes);
-        let kept = floor(durable.min(state.dispatched), block_bytes);
-        let start = floor(from, block_bytes).max(safe.min(kept)).min(floor(visible, block_bytes));
-        TailView { pinned: Some(state.tail.pin(start..visible)), log: self, joined: Vec::new() }
-    }
 }
 
 impl State {
@@ -457,59 +398,5 @@ impl State {
             self.failure = Some(cause);
             wakers.extend(self.waiters.iter_mut().flat_map(|all| all.drain(..)).map(|w| w.1));
         }
-    }
-}
-
-/// A pinned stretch of the tail buffer that ends at the visible mark. Hold it briefly.
-pub struct TailView<'a> {
-    log: &'a Log,
-    pinned: Option<Pinned>,
-    /// Holds a record that wraps around the ring's end.
-    joined: Vec<u8>,
-}
-
-impl TailView<'_> {
-    #[inline]
-    pub fn pinned(&self) -> &Pinned {
-        self.pinned.as_ref().expect("pinned until dropped")
-    }
-}
-
-impl super::Source for TailView<'_> {
-    #[inline]
-    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
-        let pinned = self.pinned.as_ref().expect("pinned until dropped");
-        let parts = pinned.parts(at, len);
-        if parts[1].is_empty() {
-            return Ok(Some(parts[0]));
-        }
-        self.joined = parts.concat();
-        Ok(Some(&self.joined))
-    }
-
-    #[inline]
-    fn expect(&self, at: u64) {
-        [at.saturating_sub(64), at, at + 64].into_iter().for_each(|at| self.pinned().prefetch(at));
-    }
-}
-
-impl Recent for TailView<'_> {
-    fn range(&self) -> std::ops::Range<u64> {
-        self.pinned().range()
-    }
-
-    fn copy(&self, at: u64, to: &mut [u8]) {
-        let [first, second] = self.pinned().parts(at, to.len());
-        let (head, rest) = to.split_at_mut(first.len());
-        head.copy_from_slice(first);
-        rest.copy_from_slice(second);
-    }
-}
-
-impl Drop for TailView<'_> {
-    fn drop(&mut self) {
-        let mut state = self.log.lock();
-        state.tail.unpin(self.pinned.take().expect("pinned until dropped"));
-        self.log.settle(state);
     }
 }

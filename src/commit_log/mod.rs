@@ -5,12 +5,14 @@ mod append;
 mod backlog;
 mod commit;
 mod committer;
+mod counters;
 mod live_page;
 mod log;
 mod mapped;
 mod scan;
 mod segments;
 mod stream;
+mod tail_view;
 
 pub use self::admission::Placements;
 pub use self::append::{Appended, Caller, WhenFull};

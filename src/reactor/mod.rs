@@ -36,7 +36,10 @@ pub fn committer(
 
 /// A reactor's life: it ends once `stop` is set and the device has given back every buffer.
 pub fn run(mut committer: Committer, log: &Log, stop: &AtomicBool) {
-    cpu::ask_for_short_slices();
+    // Where nobody waits for commits, more and smaller ones only take time from producers.
+    if !log.acks_early {
+        cpu::ask_for_short_slices();
+    }
     while !(stop.load(Ordering::Acquire) && committer.is_idle()) {
         if let Err(error) = committer.turn(stop) {
             return log.fail(error);

@@ -1,5 +1,6 @@
 //! What all handles of one store share, and the ways that writing and following differ for a read.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
@@ -19,6 +20,9 @@ use crate::recovery::Follower;
 use crate::settings::Settings;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
 
+/// A rebuild reads the whole log, so readers that are stuck at damage must not start one each time.
+const INCURABLE_MAX: usize = 1024;
+
 pub enum Role {
     Writer(Arc<Writer>),
     Follower(Follower),
@@ -32,9 +36,9 @@ pub struct Engine {
     threads: Mutex<Option<Threads>>,
     placement: Option<Placement>,
     closed: AtomicBool,
-    /// How often the queues were rebuilt, and the last fault that a rebuild did not cure.
+    /// How often the queues were rebuilt, and the faults that a rebuild did not cure.
     rebuilds: AtomicU64,
-    incurable: Mutex<String>,
+    incurable: Mutex<VecDeque<String>>,
 }
 
 /// Why an attempt to read failed.
@@ -220,7 +224,9 @@ impl Engine {
     ) -> Result<T> {
         let rebuilds = self.rebuilds.load(Ordering::Acquire);
         let fault = match self.read(&mut read) {
-            Err(Fault::Mismatch(fault)) if *self.incurable.lock() != fault.to_string() => fault,
+            Err(Fault::Mismatch(fault)) if !self.incurable.lock().contains(&fault.to_string()) => {
+                fault
+            }
             outcome => return outcome.map_err(Fault::into_error),
         };
         // Of readers that meet the damage together, one rebuilds.
@@ -237,7 +243,11 @@ impl Engine {
             Err(Error::Damaged { .. }) => Err(fault),
             rebuilt => rebuilt.and_then(|()| self.read(read).map_err(Fault::into_error)),
         }
-        .inspect_err(|error| *self.incurable.lock() = error.to_string())
+        .inspect_err(|error| {
+            let mut incurable = self.incurable.lock();
+            incurable.push_front(error.to_string());
+            incurable.truncate(INCURABLE_MAX);
+        })
     }
 
     pub fn close(&self) -> Result<()> {
