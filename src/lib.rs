@@ -56,3 +56,9 @@ pub use crate::store::{
     Batch, Boundary, FindCursor, FindRequest, Found, LogBatch, Metrics, Position, Put, PutBatch,
     QueueInfo, ReadRequest, Receipt, Store, StoredMessage,
 };
+
+/// Runs the programs that the manual shows.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
