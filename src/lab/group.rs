@@ -81,7 +81,8 @@ impl Sample {
         let (ours, theirs) = (self.variance_of_mean(), base.variance_of_mean());
         let freedom = (ours + theirs).powi(2)
             / (ours.powi(2) / self.freedom() + theirs.powi(2) / base.freedom());
-        let t = T_95[(freedom.round() as usize).clamp(1, T_95.len()) - 1];
+        // Rounding up would pass differences that the test does not. The addend absorbs float error.
+        let t = T_95[((freedom + 1e-9) as usize).clamp(1, T_95.len()) - 1];
         match difference.abs() > t * (ours + theirs).sqrt() {
             true => Verdict::Differs(change),
             false => Verdict::WithinNoise,
@@ -200,6 +201,9 @@ mod tests {
         assert_eq!(verdict(&[90.0, 120.0, 150.0], &[70.0, 100.0, 130.0]), "within noise");
         assert_eq!(verdict(&[101.0, 101.0], &[100.0, 100.0]), "within noise");
         assert_eq!(verdict(&[50.0, 50.0], &[100.0, 100.0]), "-50%");
+        // t is 4.47 at 1.47 degrees of freedom, and 4.38 at 1.55: neither reaches 95%.
+        assert_eq!(verdict(&[108.0, 112.0], &[99.0, 101.0]), "within noise");
+        assert_eq!(verdict(&[108.0, 112.0], &[98.9, 101.1]), "within noise");
         assert_eq!(verdict(&[150.0], &[99.0, 101.0]), "+50% (one run)");
     }
 }

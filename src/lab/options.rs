@@ -110,8 +110,8 @@ pub struct Options {
     /// Go on until two stretches of --duration (here 30s by default) agree within 5%
     #[arg(long, conflicts_with_all = ["messages", "rate"])]
     pub until_steady: bool,
-    /// Expire old segments to keep the log to this size [default: 8GiB, or with --messages half of
-    /// the free space]
+    /// Expire old segments to keep the log to this size; queue and index files come on top
+    /// [default: 8GiB, or with --messages half of the free space]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_disk: Option<u64>,
     /// Decides bodies, sizes and the keys to look up
@@ -177,6 +177,11 @@ impl Options {
     /// A little over the mean size of a record.
     pub fn record_bytes(&self) -> u64 {
         self.size.mean() + RECORD_OVERHEAD_BYTES
+    }
+
+    /// No record is larger.
+    pub fn record_bytes_max(&self) -> u64 {
+        self.size.most + RECORD_OVERHEAD_BYTES
     }
 
     /// Refuses what makes no sense together.

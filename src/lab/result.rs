@@ -154,6 +154,9 @@ pub struct Stages {
     pub checkpoint: f64,
     /// Puts waiting for room.
     pub stall: f64,
+    /// Producers held at `--max-disk` until old segments were deleted.
+    #[serde(default)]
+    pub expiry: f64,
     /// The cores of the producers or, in a workload that reads, of the consumers.
     pub clients: f64,
     /// All allowed cores.

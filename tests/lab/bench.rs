@@ -69,6 +69,23 @@ fn a_fixed_rate_sends_what_it_planned_and_the_warm_up_is_off_the_count() {
 }
 
 #[test]
+fn a_fixed_rate_never_reports_more_than_it_offered() {
+    for options in ["--duration 200ms --batch 100", "--messages 150 --batch 100", "--messages 1"] {
+        let result = Lab::new().result(&format!("--rate 1000 --size 1 {options}"));
+        assert!(number(&result["messages_per_sec"]) <= 1000.001, "{options}: {result}");
+    }
+}
+
+#[test]
+fn producers_that_outrun_expiry_are_held() {
+    let load = "--max-disk 8MiB --size 16KiB --messages 2000 --producers 2 --in-flight 1000";
+    let line = format!("bench --json --no-ceiling {load}");
+    let result: Value = serde_json::from_str(&Lab::new().run(&line)).unwrap();
+    assert_eq!(result["messages"], 2000);
+    assert!(number(&result["stages"]["expiry"]) > 0.0, "{result}");
+}
+
+#[test]
 fn tailing_consumers_get_every_message() {
     let options = "--workload tail --messages 2000 --queues 5 --consumers 2 --warmup 10ms --size 0";
     let result = Lab::new().result(options);

@@ -27,6 +27,7 @@ fn a_wrong_call_names_its_cause_and_writes_nothing() {
         ("--sweep syncMethod=dsync,never", "never"),
         ("--sweep producers=1,many", "many"),
         ("--sweep size=1,", "lacks a value"),
+        ("--hlog result", "another output"),
         ("--repeat 0", "runs"),
         ("--scenario missing", "missing"),
         ("--payload missing --no-ceiling", "missing"),
@@ -50,6 +51,23 @@ fn an_existing_store_is_never_written_to() {
     assert!(lab.run("doctor store").contains("not tried"));
     assert_eq!(changed(), before);
     assert!(lab.ends(2, "bench . --keep").1.contains("empty directory"));
+}
+
+#[test]
+fn a_result_replaces_no_input_and_lands_in_no_kept_store() {
+    let (lab, text) = (Lab::new(), "writesInFlight=2\n");
+    fs::write(lab.path("input"), text).unwrap();
+    for line in [
+        "bench -c input -o input",
+        "bench --payload input -o input",
+        "bench --scenario input --hlog input",
+        "tune . -c input --result input",
+    ] {
+        assert!(lab.ends(2, line).1.contains("also an input"), "{line}");
+        assert_eq!(lab.read("input"), text);
+    }
+    assert!(lab.ends(2, "bench kept --keep -o kept/result").1.contains("outside"));
+    assert_eq!(lab.entries(), ["input"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `bench`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -111,8 +112,18 @@ impl Bench {
             let reason = anyhow!("--keep needs an empty directory, and {} is not", dir.display());
             return Err(wrong_call(reason));
         }
-        keep_apart(self.output.as_deref(), self.scenario.as_deref())?;
+        let payloads = trials.iter().map(|trial| &trial.options.payload);
+        let inputs: BTreeSet<_> = payloads.chain([&self.scenario, &settings.config]).collect();
+        for output in [&self.output, &self.hlog] {
+            inputs.iter().try_for_each(|input| keep_apart(output.as_deref(), input.as_deref()))?;
+        }
+        let paths = (self.output.clone(), self.hlog.clone());
         let (mut results, mut hlog) = (Output::at(self.output)?, Output::at(self.hlog)?);
+        keep_apart(paths.0.as_deref(), paths.1.as_deref())?;
+        if self.keep && trials.len() == 1 && fs::read_dir(dir)?.next().is_some() {
+            let reason = anyhow!("--keep makes {} a store: save results outside it", dir.display());
+            return Err(wrong_call(reason));
+        }
         if !self.no_ceiling {
             session
                 .measure_ceiling(trials.iter().filter_map(|trial| trial.options.max_disk).min())?;

@@ -44,11 +44,14 @@ fn wrong_call(error: anyhow::Error) -> anyhow::Error {
     super::WrongCall::new(format!("{error:#}")).into()
 }
 
-/// Refuses to write `output` over a file that the same command reads.
+/// Refuses to write `output` over a file that the same command reads or writes.
 fn keep_apart(output: Option<&Path>, input: Option<&Path>) -> anyhow::Result<()> {
     let resolve = |path: Option<&Path>| path?.canonicalize().ok();
     match resolve(output).filter(|output| Some(output) == resolve(input).as_ref()) {
-        Some(path) => Err(wrong_call(anyhow::anyhow!("{} is also an input", path.display()))),
+        Some(path) => Err(wrong_call(anyhow::anyhow!(
+            "{} is also an input or another output",
+            path.display()
+        ))),
         None => Ok(()),
     }
 }

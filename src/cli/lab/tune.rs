@@ -57,8 +57,11 @@ impl Tune {
         let search = self.search(settings).map_err(wrong_call)?;
         // The new file would lack the keys that only RocketMQ acts on.
         keep_apart(self.output.as_deref(), settings.config.as_deref())?;
+        keep_apart(self.result.as_deref(), settings.config.as_deref())?;
         let mut session = Session::begin(&self.dir)?;
-        let (mut conf, mut results) = (Output::at(self.output.clone())?, Output::at(self.result)?);
+        let (mut conf, mut results) =
+            (Output::at(self.output.clone())?, Output::at(self.result.clone())?);
+        keep_apart(self.output.as_deref(), self.result.as_deref())?;
         session.measure_ceiling(self.max_disk.as_deref().map(options::size).transpose()?)?;
 
         let (mut number, mut disk) = (0, String::new());

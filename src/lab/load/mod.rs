@@ -1,5 +1,6 @@
 //! The load generator. It allocates and formats nothing for a put, and starts no task for one.
 
+mod cap;
 mod crew;
 mod payload;
 mod producer;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ringstore::Store;
 
+pub use self::cap::DiskCap;
 pub use self::crew::Crew;
 pub use self::payload::{Keys, Payloads, scatter};
 use self::producer::Producer;
@@ -32,6 +34,7 @@ pub struct Load<'a> {
     pub payloads: &'a Payloads,
     pub topic: &'static str,
     pub producers: u64,
+    pub cap: Option<&'a DiskCap>,
 }
 
 /// What producers with these options run on.

@@ -114,6 +114,12 @@ impl Schedule {
         (self.next.load(Relaxed) * self.extent.batch).min(self.messages_end)
     }
 
+    /// When the time planned for the messages claimed runs out, at a fixed rate.
+    pub fn planned_end(&self) -> Option<u64> {
+        let puts = (self.end() - self.extent.first) as f64 / self.extent.batch as f64;
+        Some(self.start.get()? + (puts * self.nanos_per_put?) as u64)
+    }
+
     pub fn stop(&self) {
         self.stopped.store(true, Relaxed);
     }

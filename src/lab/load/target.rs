@@ -61,6 +61,9 @@ impl<'a> StoreTarget<'a> {
         one: impl FnOnce(&Message<'a>) -> T,
         many: impl FnOnce(&[Message<'a>]) -> T,
     ) -> (T, u64) {
+        if let Some(cap) = self.load.cap {
+            cap.admit(self.load.store, order.messages.end);
+        }
         let queue = self.queue(&order);
         if self.load.options.batch == 1 {
             let message = self.message(order.put, queue, order.since);

@@ -10,7 +10,7 @@ use ringstore::{Position, Store};
 use super::clocked::Finish;
 use super::reading::Cursor;
 use super::{Run, Sent, TOPIC, all_stored, settle};
-use crate::lab::load::{Crew, Extent, Schedule};
+use crate::lab::load::{Crew, DiskCap, Extent, Schedule};
 use crate::lab::meter::{self, Meter};
 use crate::lab::options::Workload;
 use crate::lab::result::{Outcome, Second};
@@ -42,9 +42,12 @@ impl Run<'_> {
                 }
             }
         };
+        let take_held = || self.cap.as_ref().map_or(Duration::ZERO, DiskCap::take_held);
+        take_held();
         let mut outcome = self.clocked(&store.metrics(), observe, |meter| {
             self.put_and_follow(&store, &schedule, meter, &end_to_end)
         })?;
+        outcome.stages.expiry = take_held().as_secs_f64() / outcome.seconds;
         (outcome.pacing, outcome.steady) = (schedule.pacing(), steady);
         if let Some((count, reason)) = schedule.failures() {
             outcome.errors = count;
@@ -101,7 +104,10 @@ impl Run<'_> {
         }?;
         let metrics = store.metrics();
         let log_bytes = metrics.visible.0 - log_start;
-        Ok(Finish { at: finished_at.into_inner(), busy, log_bytes, metrics })
+        // The last put leaves at the start of its time slot. Stopping the clock there would report
+        // more than the offered rate.
+        let at = finished_at.into_inner().max(schedule.planned_end().unwrap_or(0));
+        Ok(Finish { at, busy, log_bytes, metrics })
     }
 }
 

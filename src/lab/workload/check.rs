@@ -115,3 +115,61 @@ fn enter_log(store: &Store, topic: &str, ledger: &mut Ledger<'_>) -> Result<()> 
         own.try_for_each(|message| ledger.enter(message))?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringstore::Message;
+
+    use super::*;
+    use crate::lab::plan::Recipe;
+    use crate::lab::workload::TOPIC;
+
+    const MESSAGES: u64 = 20;
+
+    /// A message to store: its queue, its flag, and the numbers that give its body and its key.
+    struct Stored {
+        queue: u32,
+        flag: i32,
+        body: i32,
+        key: u64,
+    }
+
+    /// Checks a store that holds what a run sends, as `spoil` has changed it.
+    fn checked(queues: u64, spoil: fn(&mut Vec<Stored>)) -> Result<u64> {
+        let mut recipe = Recipe::default();
+        for pair in ["keys=true", "max-disk=8MiB", "maxHashSlotNum=100"] {
+            recipe.set_pair(pair).unwrap();
+        }
+        recipe.set("queues", &queues.to_string()).unwrap();
+        let (trial, dir) = (recipe.trial().unwrap(), tempfile::tempdir().unwrap());
+        let run = Run::new(&trial, dir.path(), &|_, _| {}).unwrap();
+        let sent =
+            |key| Stored { queue: (key % queues) as u32, flag: key as i32, body: key as i32, key };
+        let mut messages = (0..MESSAGES).map(sent).collect();
+        spoil(&mut messages);
+        let store = run.open().unwrap();
+        for Stored { queue, flag, body, key } in messages {
+            let message = Message::new(TOPIC, queue, run.payloads.body(body)).flag(flag);
+            store.put(&message.key(Keys::new().of(key))).unwrap();
+        }
+        store.close().unwrap();
+        run.check(&[(TOPIC, MESSAGES)])
+    }
+
+    #[test]
+    fn a_wrong_missing_doubled_or_misplaced_message_fails_the_check() {
+        for queues in [2, QUEUES_READ_SINGLY_MAX + 1] {
+            assert_eq!(checked(queues, |_| {}).unwrap(), MESSAGES);
+            let fails = |cause, spoil| {
+                let error = format!("{:#}", checked(queues, spoil).unwrap_err());
+                assert!(error.contains(cause), "{queues} queues: {error}");
+            };
+            fails("not the message that was sent", |all| all[3].body = 4);
+            fails("not the message that was sent", |all| all[3].key = 4);
+            fails("messages were put to it", |all| _ = all.remove(3));
+            fails("a queue too many", |all| all[3].queue = 9);
+            fails("once", |all| all[10] = Stored { ..all[0] });
+            fails("once", |all| (all[0].queue, all[1].queue) = (1, 0));
+        }
+    }
+}

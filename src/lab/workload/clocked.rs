@@ -16,6 +16,9 @@ use crate::lab::units;
 
 /// A stage that is busy for this share of the time has little more to give.
 const SATURATED: f64 = 0.85;
+/// Shares of the time held at `--max-disk`: one that shows in the figures, and one that decides them.
+const HELD_NOTICEABLE: f64 = 0.01;
+const HELD_LIMITING: f64 = 0.25;
 /// Below this, the odd write by the file system itself would look like a neighbour's.
 const NEIGHBOUR_BYTES_MIN: u64 = 64 << 20;
 
@@ -79,6 +82,7 @@ impl Run<'_> {
                 dispatch: stage(|m| m.dispatch_time),
                 checkpoint: stage(|m| m.checkpoint_time),
                 stall: stage(|m| m.stall_time),
+                expiry: 0.0,
                 clients: share(busy),
                 cpu: share(cpu) / machine::allowed_cores().len().max(1) as f64,
             },
@@ -116,6 +120,12 @@ pub fn explain(outcome: &mut Outcome, ceiling: Option<Ceiling>) {
             pacing.unsent
         ));
     }
+    if outcome.stages.expiry >= HELD_NOTICEABLE {
+        outcome.warnings.push(format!(
+            "producers waited for old segments to expire for {} of the time: raise --max-disk",
+            units::percent(outcome.stages.expiry)
+        ));
+    }
     if outcome.steady.is_some_and(|steady| !steady.reached) {
         outcome.warnings.push("throughput never levelled off".into());
     }
@@ -134,6 +144,7 @@ fn limit(outcome: &Outcome) -> &'static str {
     let candidates = [
         (outcome.errors > 0, "errors"),
         (outcome.pacing.is_some_and(|pacing| !pacing.fell_behind), "the offered rate"),
+        (stages.expiry >= HELD_LIMITING, "expiry at --max-disk"),
         (outcome.ceiling_share.is_some_and(|share| share >= SATURATED), "device bandwidth"),
         (outcome.workload == Workload::Restart, "recovery"),
         (stages.dispatch >= SATURATED, "building queues and index"),

@@ -13,7 +13,7 @@ use anyhow::{Result, bail, ensure};
 use ringstore::{ReadRequest, Settings, Store};
 
 use super::ceiling::Ceiling;
-use super::load::{self, Extent, Load, Payloads, Schedule};
+use super::load::{self, DiskCap, Extent, Load, Payloads, Schedule};
 use super::machine::{self, Machine};
 use super::meter::Meter;
 use super::options::{self, Options, Workload};
@@ -41,7 +41,11 @@ pub struct Run<'a> {
     progress: Progress<'a>,
     settings: Settings,
     payloads: Payloads,
-    disk_bytes: u64,
+    segment_bytes: u64,
+    /// How long the log may be: whole segments, less the one that is made ahead.
+    span_bytes: u64,
+    /// A fill stops in time, and needs none.
+    cap: Option<DiskCap>,
 }
 
 impl<'a> Run<'a> {
@@ -50,9 +54,22 @@ impl<'a> Run<'a> {
         let (options, free) = (&trial.options, machine::free_bytes(dir)?);
         let wanted = if options.messages.is_some() { u64::MAX } else { DISK_BYTES };
         let disk_bytes = options.max_disk.unwrap_or(wanted.min(free / 2));
-        let settings = within_disk(trial.settings.clone(), options, disk_bytes)?;
+        let (settings, segment_bytes) = within_disk(trial.settings.clone(), options, disk_bytes)?;
         let payloads = Payloads::new(options)?;
-        let run = Self { trial, options, dir, progress, settings, payloads, disk_bytes };
+        let span_bytes = (disk_bytes / segment_bytes - 1) * segment_bytes;
+        let cap =
+            (!options.workload.reads()).then(|| DiskCap::new(options, span_bytes, segment_bytes));
+        let run = Self {
+            trial,
+            options,
+            dir,
+            progress,
+            settings,
+            payloads,
+            segment_bytes,
+            span_bytes,
+            cap,
+        };
         let tail = run.unflushed_messages().unwrap_or(0);
         ensure!(
             !options.workload.reads() || options.messages.unwrap_or(1) + tail <= run.capacity(),
@@ -122,7 +139,14 @@ impl<'a> Run<'a> {
 
     fn load<'b>(&'b self, store: &'b Store, topic: &'static str) -> Load<'b> {
         let (options, payloads) = (self.options, &self.payloads);
-        Load { store, options, payloads, topic, producers: options.producers }
+        Load {
+            store,
+            options,
+            payloads,
+            topic,
+            producers: options.producers,
+            cap: self.cap.as_ref(),
+        }
     }
 
     /// What the producer options ask for.
@@ -134,7 +158,10 @@ impl<'a> Run<'a> {
 
     /// How many messages fit on the disk that the run may use.
     fn capacity(&self) -> u64 {
-        self.disk_bytes / self.options.record_bytes()
+        let (mean, most) = (self.options.record_bytes(), self.options.record_bytes_max());
+        // A record that does not fit in the rest of a segment leaves that empty.
+        let per_segment = self.segment_bytes.saturating_sub(most - mean) / mean;
+        self.span_bytes / self.segment_bytes * per_segment.max(1)
     }
 
     /// Makes puts off the clock, and returns how many messages the topic then has.
@@ -177,7 +204,12 @@ fn settle(store: &Store) -> Result<()> {
 }
 
 /// Sizes the segments to the disk that a run may use, and makes a run that only puts expire them.
-fn within_disk(mut settings: Settings, options: &Options, disk_bytes: u64) -> Result<Settings> {
+/// Also returns their size.
+fn within_disk(
+    mut settings: Settings,
+    options: &Options,
+    disk_bytes: u64,
+) -> Result<(Settings, u64)> {
     let size = |settings: &Settings, key| options::size(&settings.get(key)?).ok();
     let fitting = || {
         let holds_a_record = (2 * options.size.most + (128 << 10)).next_power_of_two();
@@ -192,9 +224,9 @@ fn within_disk(mut settings: Settings, options: &Options, disk_bytes: u64) -> Re
     );
     if !options.workload.reads() {
         // The segment being written and the next one have their space already.
-        let retained = disk_bytes - 2 * segment_bytes;
+        let retained = (disk_bytes / segment_bytes - 2) * segment_bytes;
         let asked = size(&settings, "retentionBytes").unwrap_or(u64::MAX);
         settings = settings.retention_bytes(asked.min(retained));
     }
-    Ok(settings.segment_bytes(segment_bytes))
+    Ok((settings.segment_bytes(segment_bytes), segment_bytes))
 }

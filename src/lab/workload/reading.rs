@@ -116,8 +116,8 @@ impl Run<'_> {
         let crew = Crew::on(&self.options.consumer_cpus, store);
         let busy = crew.run("consumer", self.consumers(), |consumer| {
             let read = match self.options.workload {
-                Workload::Lookup => self.look_up(store, stored, consumer, meter.recorder()),
-                _ => self.drain(store, stored, consumer, meter.recorder()),
+                Workload::Lookup => self.look_up(store, stored, consumer, meter),
+                _ => self.drain(store, stored, consumer, meter),
             };
             log_bytes.fetch_add(read?, Ordering::Relaxed);
             Ok(())
@@ -127,14 +127,9 @@ impl Run<'_> {
     }
 
     /// Reads from each of the consumer's queues in turn. Returns the bytes of their records.
-    fn drain(
-        &self,
-        store: &Store,
-        stored: u64,
-        consumer: u64,
-        mut recorder: Recorder<'_>,
-    ) -> Result<u64> {
-        let (mut cursors, mut log_bytes) = (self.cursors(consumer), 0);
+    fn drain(&self, store: &Store, stored: u64, consumer: u64, meter: &Meter) -> Result<u64> {
+        let (mut cursors, mut recorder, mut log_bytes) =
+            (self.cursors(consumer), meter.recorder(), 0);
         loop {
             cursors.retain(|cursor| cursor.next < self.queue_end(cursor.queue, stored));
             if cursors.is_empty() {
@@ -154,15 +149,9 @@ impl Run<'_> {
     }
 
     /// Finds the consumer's share of the keys. Returns the bytes of their records.
-    fn look_up(
-        &self,
-        store: &Store,
-        stored: u64,
-        consumer: u64,
-        mut recorder: Recorder<'_>,
-    ) -> Result<u64> {
+    fn look_up(&self, store: &Store, stored: u64, consumer: u64, meter: &Meter) -> Result<u64> {
         let mut random = fastrand::Rng::with_seed(scatter(self.options.seed) ^ consumer);
-        let (mut keys, mut log_bytes) = (Keys::new(), 0);
+        let (mut keys, mut recorder, mut log_bytes) = (Keys::new(), meter.recorder(), 0);
         for _ in (consumer..self.options.lookups).step_by(self.consumers() as usize) {
             interrupt::check()?;
             let number = random.u64(..stored.max(1));
