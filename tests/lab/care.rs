@@ -68,6 +68,8 @@ fn a_result_replaces_no_input_and_lands_in_no_kept_store() {
     }
     assert!(lab.ends(2, "bench kept --keep -o kept/result").1.contains("outside"));
     assert_eq!(lab.entries(), ["input"]);
+    lab.result("--messages 1 -o result");
+    assert!(lab.ends(2, "report result -o page --csv page").1.contains("another output"));
 }
 
 #[test]

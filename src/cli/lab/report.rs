@@ -33,7 +33,9 @@ impl Report {
             outcomes.extend(Outcome::load(path).with_context(|| path.display().to_string())?);
         }
         let page = report::page(&outcomes)?;
-        let (mut page_file, mut csv_file) = (Output::at(self.output)?, Output::at(self.csv)?);
+        let (mut page_file, mut csv_file) =
+            (Output::at(self.output.clone())?, Output::at(self.csv.clone())?);
+        keep_apart(self.output.as_deref(), self.csv.as_deref())?;
         page_file.write(|file| Ok(file.write_all(page.as_bytes())?))?;
         csv_file.write(|file| report::sheet::write(&outcomes, file))?;
         Ok(ExitCode::SUCCESS)
