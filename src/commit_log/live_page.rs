@@ -10,6 +10,8 @@ const DURABLE_WORD: usize = 1;
 const BOOT_WORD: usize = 2;
 /// A durable mark that damage had raised would stop every open, so the lower of two copies counts.
 const DURABLE_COPY_WORD: usize = 3;
+/// Counts writers. One can come and go, and change the log, without moving a mark.
+const WRITERS_WORD: usize = 4;
 
 /// Two record boundaries. The durable one is published only once it is true, so it stays a lower
 /// bound after any crash.
@@ -31,6 +33,7 @@ impl LivePage {
         }
         let page = SharedPage(files.disk.map(&path).doing("map", &path)?);
         page.store(BOOT_WORD, files.disk.boot_id());
+        page.store(WRITERS_WORD, Self::read_with_writer(files)?.1.wrapping_add(1));
         Ok(Self(page))
     }
 
@@ -43,10 +46,15 @@ impl LivePage {
 
     /// The marks that the present or the last writer published.
     pub fn read(files: &Files) -> Result<Marks> {
-        let [durable, copy, visible] =
-            read_words(files, [DURABLE_WORD, DURABLE_COPY_WORD, VISIBLE_WORD])?;
+        Ok(Self::read_with_writer(files)?.0)
+    }
+
+    /// The marks, and a number that tells their writer from the one before.
+    pub fn read_with_writer(files: &Files) -> Result<(Marks, u64)> {
+        let words = [DURABLE_WORD, DURABLE_COPY_WORD, VISIBLE_WORD, WRITERS_WORD];
+        let [durable, copy, visible, writer] = read_words(files, words)?;
         let durable = durable.min(copy);
-        Ok(Marks { durable, visible: visible.max(durable) })
+        Ok((Marks { durable, visible: visible.max(durable) }, writer))
     }
 
     /// Whether that writer ran since the machine last started.

@@ -27,6 +27,7 @@ struct Signs {
     holder: Holder,
     stamped: bool,
     marks: Marks,
+    writer: u64,
 }
 
 impl Signs {
@@ -35,11 +36,9 @@ impl Signs {
         let holder =
             if_present(files.disk.holder(&lock).doing("examine", &lock))?.unwrap_or(Holder::Nobody);
         let stamped = holder == Holder::Ringstore || metadata::is_stamped(files)?;
-        Ok(Self {
-            holder,
-            stamped,
-            marks: if stamped { LivePage::read(files)? } else { Marks::default() },
-        })
+        let (marks, writer) =
+            if stamped { LivePage::read_with_writer(files)? } else { Default::default() };
+        Ok(Self { holder, stamped, marks, writer })
     }
 }
 
