@@ -76,6 +76,12 @@ fn scan(log: &Joined, segment_bytes: u64) -> (Vec<Record<'_>>, u64) {
     (records, at)
 }
 
+/// Once recovery is done, nothing may follow the log: it could line up with a later end.
+pub fn check_erased(world: &World, segment_bytes: u64, end: u64) {
+    let log = Joined::of(&world.machine.state(), names::COMMIT_LOG.into(), segment_bytes);
+    assert!(is_zero(log.from(end)), "recovery left bytes beyond the log's end");
+}
+
 pub fn check_image(world: &World, sizes: &Settings) {
     if is_kept_out(&world.machine) {
         return;

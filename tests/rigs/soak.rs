@@ -14,7 +14,7 @@ use crate::{entries_in, given, memory_bytes};
 const MIB: u64 = 1 << 20;
 const QUEUES: u32 = 8;
 const SAMPLES: u32 = 120;
-/// Each gauge, and how much its peak may grow.
+/// Each gauge, and how much it may grow.
 const GAUGES: [(&str, u64); 5] = [
     ("heap bytes", 2 * MIB),
     ("resident bytes", 8 * MIB),
@@ -30,11 +30,16 @@ fn disk_use(path: &Path) -> (u64, u64) {
     entries.map(|entry| disk_use(&entry.path())).fold((own, 1), |a, b| (a.0 + b.0, a.1 + b.1))
 }
 
-/// The gauges whose peak in the last third is well above that in the second. The first warms up.
+/// The gauges whose median in the last third is well above that in the second. The first warms up.
+/// Peaks would not do: the descriptor caches of read-only openers fill and empty at random.
 fn still_growing(samples: &[[u64; 5]]) -> Vec<&'static str> {
     let thirds: Vec<_> = samples.chunks(samples.len().div_ceil(3)).collect();
-    let peak = |third: usize, gauge: usize| thirds[third].iter().map(|at| at[gauge]).max().unwrap();
-    let grows = |&gauge: &usize| peak(2, gauge) > peak(1, gauge) + GAUGES[gauge].1;
+    let median = |third: usize, gauge: usize| {
+        let mut values: Vec<_> = thirds[third].iter().map(|at| at[gauge]).collect();
+        values.sort_unstable();
+        values[values.len() / 2]
+    };
+    let grows = |&gauge: &usize| median(2, gauge) > median(1, gauge) + GAUGES[gauge].1;
     (0..GAUGES.len()).filter(grows).map(|gauge| GAUGES[gauge].0).collect()
 }
 
@@ -172,4 +177,5 @@ fn resources_level_off_under_mixed_load() {
         store.close().unwrap();
     }
     assert_eq!(still_growing(&samples), [""; 0]);
+    assert!(samples.iter().all(|at| at[2] <= 4 * 72), "four stores are over their descriptors");
 }
