@@ -26,7 +26,7 @@ def build(programs: set[str]) -> None:
     """Builds everything first, so that no compiler runs between measurements."""
     command = ["cargo", "build", "--quiet", "--release", "--locked", "--target-dir", "target"]
     subprocess.run(command, cwd=ROOT, check=True)
-    for peer in sorted(programs - {"ringstore", "verify", "fio-read", "fio-write"}):
+    for peer in sorted(name for name in programs - {"ringstore", "verify"} if "fio" not in name):
         subprocess.run([PEERS, peer, "--help"], stdout=subprocess.DEVNULL, check=False)
 
 
@@ -40,8 +40,8 @@ def run(program: str, arguments: list[str], disk: Path) -> Figures:
                 return _bench(scratch, arguments)
             case "verify":
                 return _verify(scratch, arguments)
-            case "fio-write" | "fio-read":
-                return _fio(scratch, program.removeprefix("fio-"), arguments)
+            case "fio-write" | "fio-read" | "fio-cached-read":
+                return _fio(scratch, program.rpartition("-")[2], arguments)
             case _:
                 return _json([PEERS, program, scratch, *arguments])
 

@@ -46,7 +46,8 @@ class Row:
 
     def target_for(self, side: str) -> Target:
         """The target that ranks a side's set-ups."""
-        return next((target for target in self.targets if side in target.versus), self.targets[0])
+        fallback = self.targets[-1 if side.startswith("fio") else 0]
+        return next((target for target in self.targets if side in target.versus), fallback)
 
 
 def load() -> list[Row]:

@@ -138,11 +138,7 @@ impl Life {
         self.world.trace(format_args!("recovered to {}", self.opened_at));
         self.world.model.borrow().check_end(self.opened_at);
         if self.writer.keeper.lock().debt.is_none() {
-            super::rocketmq::check_erased(
-                &self.world,
-                self.writer.shelf.segments.bytes,
-                self.opened_at,
-            );
+            super::rocketmq::check_erased(&self.world, self.opened_at);
         }
         self.watch_log();
         let mut model = self.world.model.borrow_mut();

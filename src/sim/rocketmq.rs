@@ -77,9 +77,14 @@ fn scan(log: &Joined, segment_bytes: u64) -> (Vec<Record<'_>>, u64) {
 }
 
 /// Once recovery is done, nothing may follow the log: it could line up with a later end.
-pub fn check_erased(world: &World, segment_bytes: u64, end: u64) {
-    let log = Joined::of(&world.machine.state(), names::COMMIT_LOG.into(), segment_bytes);
-    assert!(is_zero(log.from(end)), "recovery left bytes beyond the log's end");
+pub fn check_erased(world: &World, end: u64) {
+    let state = world.machine.state();
+    for (path, inode) in state.files_under(names::COMMIT_LOG) {
+        let start = names::parse_offset_name(path.file_name().unwrap().to_str().unwrap());
+        let beyond =
+            start.and_then(|start| state.bytes(inode).get(end.saturating_sub(start) as usize..));
+        assert!(beyond.is_none_or(is_zero), "recovery left bytes beyond the log's end");
+    }
 }
 
 pub fn check_image(world: &World, sizes: &Settings) {
