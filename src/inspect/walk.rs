@@ -184,9 +184,7 @@ impl Snapshot {
                 Step::Flaw(flaw) => flaw,
             };
             let at = scan.position();
-            if flaw == Flaw::Missing
-                && let Some(&start) = segments.list()?.first().filter(|&&start| start > at)
-            {
+            if let Some(&start) = segments.list()?.first().filter(|&&start| start > at) {
                 // A writer's retention has overtaken the walk.
                 segments.expire_before(start);
                 scan = self.scan(start..limit, self.unsettled.clone());

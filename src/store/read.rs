@@ -242,8 +242,11 @@ impl Reading<'_> {
     ) -> Result<StoredMessage, Fault> {
         let layout = parsed.map_err(|flaw| {
             let damage = self.shelf.segments.damaged(log_offset, flaw);
-            // With size, magic and position right, the entry is not to blame.
-            if matches!(flaw, Flaw::BodyCrc | Flaw::RecordCrc) {
+            // With size, magic and position right, the entry is not to blame. Retention may be: a
+            // removed segment turns to zeros under whoever still has it open.
+            let segment = self.shelf.segments.path(log_offset);
+            let is_retained = || !matches!(self.shelf.files.stat(&segment), Ok(None));
+            if matches!(flaw, Flaw::BodyCrc | Flaw::RecordCrc) && is_retained() {
                 Fault::Final(damage)
             } else {
                 damage.into()
