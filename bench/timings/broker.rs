@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{fs, io};
@@ -16,16 +17,16 @@ use crate::wire::{self, Client, Frame};
 use crate::{PROGRAM, commands};
 
 /// Dropping it kills it.
-struct Broker {
+pub struct Broker {
     process: Child,
     addresses: Value,
 }
 
 impl Broker {
     /// Returns once it has answered a request.
-    fn start(shape: &Shape) -> Result<Self> {
+    pub fn start(dir: &Path) -> Result<Self> {
         let mut command = Command::new(PROGRAM);
-        command.arg("serve").arg(&shape.dir).args(["--log", "warn"]).stdout(Stdio::piped());
+        command.arg("serve").arg(dir).args(["--log", "warn"]).stdout(Stdio::piped());
         command.args(["--listen", "127.0.0.1:0", "--name-listen", "127.0.0.1:0"]);
         let mut broker = Self { process: command.spawn()?, addresses: Value::Null };
         let mut lines = BufReader::new(broker.process.stdout.take().expect("it is piped")).lines();
@@ -34,7 +35,7 @@ impl Broker {
         Ok(broker)
     }
 
-    fn address(&self, name: &str) -> &str {
+    pub fn address(&self, name: &str) -> &str {
         self.addresses[name].as_str().expect("the broker names its addresses")
     }
 
@@ -96,21 +97,21 @@ pub fn time(table: &mut Table, shape: &Shape) -> Result<()> {
         wire::send(topic, (*queue).into(), "a message")
     };
     table.measure("`serve`, until it answers", ROUNDS, |_| {
-        let (time, broker) = timed(|| Broker::start(shape))?;
+        let (time, broker) = timed(|| Broker::start(&shape.dir))?;
         Ok((time, broker.stop()?.1))
     })?;
     table.measure("`serve` after a kill", ROUNDS, |round| {
-        ask(&mut Broker::start(shape)?.client(), send(round))?;
-        let (time, broker) = timed(|| Broker::start(shape))?;
+        ask(&mut Broker::start(&shape.dir)?.client(), send(round))?;
+        let (time, broker) = timed(|| Broker::start(&shape.dir))?;
         Ok((time, broker.peak_kibibytes()))
     })?;
 
-    let broker = Broker::start(shape)?;
+    let broker = Broker::start(&shape.dir)?;
     let mut connection = broker.client();
     let client = &mut connection;
     table.time("A send", |round| ask(client, send(round)))?;
     table.measure("`get -n 1` beside the broker", ROUNDS, |round| {
-        commands::run(shape, &format!("get store -t {} -n 1", shape.sample(round).topic))
+        commands::run(shape.beside(), &format!("get store -t {} -n 1", shape.sample(round).topic))
     })?;
     let requests = [
         ("A pull of 32", 11),
@@ -129,22 +130,25 @@ pub fn time(table: &mut Table, shape: &Shape) -> Result<()> {
         ("All offsets, for a slave", 43),
     ];
     for (row, (name, code)) in requests.into_iter().enumerate() {
-        let sample = |round| shape.sample((20 + row) * ROUNDS + round);
+        let sample = |round| shape.sample((40 + row) * ROUNDS + round);
         table.time(name, |round| ask(client, request(code, sample(round))))?;
     }
-    for (name, code) in [
-        ("`updateTopic`", 17),
-        ("`deleteTopic`", 215),
-        ("`updateSubGroup`", 200),
-        ("`deleteSubGroup`", 207),
+    let change = |code, round: usize| {
+        let name = format!("made-{round}");
+        let fields = json!({
+            "topic": name, "groupName": name, "readQueueNums": 8, "writeQueueNums": 8, "perm": 6,
+        });
+        let body = if code == 200 { json!({ "groupName": name }).to_string() } else { "".into() };
+        wire::request(code, fields).body(body)
+    };
+    for (update_name, update, delete_name, delete) in [
+        ("`updateTopic`", 17, "`deleteTopic`", 215),
+        ("`updateSubGroup`", 200, "`deleteSubGroup`", 207),
     ] {
-        table.time(name, |round| {
-            let name = format!("made-{round}");
-            let fields = json!({
-                "topic": name, "groupName": name, "readQueueNums": 8, "writeQueueNums": 8, "perm": 6,
-            });
-            let body = if code == 200 { json!({ "groupName": name }).to_string() } else { "".into() };
-            ask(client, wire::request(code, fields).body(body))
+        table.time(update_name, |round| ask(client, change(update, round)))?;
+        table.time_part(delete_name, ROUNDS, |round| {
+            ask(client, change(update, round))?;
+            timed(|| ask(client, change(delete, round)))
         })?;
     }
     table.time("`/health`", |_| broker.http("/health"))?;

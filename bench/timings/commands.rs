@@ -1,6 +1,7 @@
 //! Whole runs of the binary, from its start to its exit.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -10,11 +11,11 @@ use crate::PROGRAM;
 use crate::shape::{Sample, Shape, topic};
 use crate::table::{ROUNDS, Table, timed};
 
-/// Runs the binary beside the store. GNU time adds the peak memory to its standard error.
-pub fn run(shape: &Shape, arguments: &str) -> Result<(Duration, Option<u64>)> {
+/// Runs the binary in `dir`. GNU time adds the peak memory to its standard error.
+pub fn run(dir: &Path, arguments: &str) -> Result<(Duration, Option<u64>)> {
     let mut command = Command::new("time");
     command.args(["-f", "%M", PROGRAM]).args(arguments.split(' '));
-    command.current_dir(shape.dir.join("..")).stdin(Stdio::null()).stdout(Stdio::null());
+    command.current_dir(dir).stdin(Stdio::null()).stdout(Stdio::null());
     let (time, output) = timed(|| command.output()).context("running GNU time")?;
     let stderr = String::from_utf8(output.stderr)?;
     ensure!(output.status.success(), "ringstore {arguments}: {stderr}");
@@ -36,16 +37,16 @@ fn time_rows(table: &mut Table, shape: &Shape, rounds: usize, rows: &[(&str, &st
                 ("{round}", round.to_string()),
             ];
             let fill_in = |text: String, (word, value): &(&str, String)| text.replace(word, value);
-            run(shape, &words.iter().fold((*arguments).to_owned(), fill_in))
+            run(shape.beside(), &words.iter().fold((*arguments).to_owned(), fill_in))
         })
     })
 }
 
 pub fn time(table: &mut Table, shape: &Shape) -> Result<()> {
-    fs::write(shape.dir.join("../one"), "a message\n")?;
+    fs::write(shape.beside().join("one"), "a message\n")?;
     table.measure("`put`, creating a store", ROUNDS, |_| {
-        let measured = run(shape, "put new -t first one");
-        fs::remove_dir_all(shape.dir.join("../new"))?;
+        let measured = run(shape.beside(), "put new -t first one");
+        fs::remove_dir_all(shape.beside().join("new"))?;
         measured
     })?;
     let rows = [
@@ -64,23 +65,29 @@ pub fn time(table: &mut Table, shape: &Shape) -> Result<()> {
         ("`verify`", "verify store"),
         ("`repair --dry-run`", "repair store --dry-run"),
         ("`repair`", "repair store"),
-        ("`doctor`", "doctor ."),
+        ("`doctor`, on the store", "doctor store"),
         ("`settings`", "settings"),
         ("`completions`", "completions bash"),
     ];
-    time_rows(table, shape, ROUNDS, &rows)
+    time_rows(table, shape, ROUNDS, &rows)?;
+    table.measure("`reseed`", ROUNDS, |_| {
+        let measured = run(shape.beside(), "reseed store")?;
+        shape.undo_reseed().map(|()| measured)
+    })
 }
 
 /// These come last, since they leave little to measure.
 pub fn time_deletions(table: &mut Table, shape: &Shape) -> Result<()> {
     let half = format!("delete store --before {}", shape.log_bytes / 2);
     let last_topic = format!("delete store -t {}", topic(shape.topics - 1));
-    time_rows(table, shape, 1, &[("`delete --before`, half of the log", &half)])?;
+    // The next rows need this, whatever the filter says.
+    let deleted = run(shape.beside(), &half)?;
+    table.measure("`delete --before`, half of the log", 1, |_| Ok(deleted))?;
     let after_expiry = [
         ("`get -n 1` after that", "get store {queue} -n 1"),
         ("`put` after that", "put store {queue} one"),
         ("`stat` after that", "stat store"),
     ];
     time_rows(table, shape, ROUNDS, &after_expiry)?;
-    time_rows(table, shape, 1, &[("`delete -t`", &last_topic), ("`reseed`", "reseed store")])
+    time_rows(table, shape, 1, &[("`delete -t`", &last_topic)])
 }

@@ -1,11 +1,11 @@
 //! A store that is unlike the benchmarks': mixed sizes, many topics, skewed queues, keys and groups.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastrand::Rng;
-use ringstore::{GroupConfig, Message, MessageId, Settings, Store};
+use ringstore::{GroupConfig, Message, MessageId, Receipt, Settings, Store};
 
 pub const QUEUES_PER_TOPIC: u32 = 10;
 const TOPICS_PER_GIBIBYTE: u32 = 100;
@@ -13,6 +13,7 @@ const GROUPS_PER_GIBIBYTE: u32 = 50;
 const TOPICS_PER_GROUP: u32 = 4;
 const BODY_BYTES_MAX: usize = 512 << 10;
 const BATCH_MESSAGES: usize = 4096;
+const MESSAGES_PER_SAMPLE: usize = 512;
 
 /// One stored message to ask for, and a group that reads its topic.
 pub struct Sample {
@@ -74,7 +75,9 @@ impl Shape {
                     .tag(["new", "paid", "sent", "lost"][random.usize(..4)])
                     .key(&format!("order-{}", messages + u64::from(index)))
             }));
-            picked.push(store.put_batch(&batch)?[random.usize(..count)].id());
+            let (receipts, first) = (store.put_batch(&batch)?, random.usize(..count));
+            let receipts = receipts[first % MESSAGES_PER_SAMPLE..].iter();
+            picked.extend(receipts.step_by(MESSAGES_PER_SAMPLE).map(Receipt::id));
             messages += count as u64;
         }
 
@@ -96,9 +99,29 @@ impl Shape {
     pub fn sample(&self, round: usize) -> &Sample {
         &self.samples[round % self.samples.len()]
     }
+
+    /// The directory that holds the store, and what else a row needs.
+    pub fn beside(&self) -> &Path {
+        self.dir.parent().expect("the store is in a scratch directory")
+    }
+
+    /// Puts back the store that `reseed` has set aside.
+    pub fn undo_reseed(&self) -> Result<()> {
+        let emptied = self.beside().join("emptied");
+        fs::rename(&self.dir, &emptied)?;
+        let kept = (fs::read_dir(emptied.join("ringstore.set-aside"))?.flatten())
+            .find(|entry| entry.file_name().to_string_lossy().starts_with("store-"));
+        fs::rename(kept.context("no store was set aside")?.path(), &self.dir)?;
+        Ok(fs::remove_dir_all(emptied)?)
+    }
 }
 
 impl Sample {
+    /// A new message for its queue.
+    pub fn message(&self) -> Message<'_> {
+        Message::new(&self.topic, self.queue, "a message")
+    }
+
     fn of(store: &Store, id: MessageId) -> Result<Self> {
         let message = store.find_id(id)?.expect("it was just stored");
         Ok(Self {
