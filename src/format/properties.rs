@@ -106,14 +106,18 @@ impl<'a> Routing<'a> {
 /// The CRC property for `crc`: ten decimal digits, least significant first.
 #[inline]
 pub fn crc_property(crc: u32) -> [u8; CRC_BYTES] {
-    let mut property = *b"__CRC32#\x010000000000\x02";
-    // Two independent halves keep the chain of divisions short.
-    let (mut low, mut high) = (crc % 100_000, crc / 100_000);
-    for place in 9..14 {
-        property[place] += (low % 10) as u8;
-        property[place + 5] += (high % 10) as u8;
-        (low, high) = (low / 10, high / 10);
-    }
+    // Each step splits every number in the word in two, by multiplying with a reciprocal. Storing
+    // digits one by one would stall the wide load that follows.
+    let (low, high) = (u64::from(crc % 100_000_000), u128::from(crc / 100_000_000));
+    let fours = (low % 10_000) | (low / 10_000) << 32;
+    let hundreds = (fours * 10_486) >> 20 & 0x7F_0000_007F;
+    let twos = (fours - hundreds * 100) | hundreds << 16;
+    let tens = (twos * 103) >> 10 & 0x000F_000F_000F_000F;
+    let digits = u128::from((twos - tens * 10) | tens << 8) | (high % 10) << 64 | (high / 10) << 72;
+    let value = u128::from_le_bytes(*b"\x010000000000\x02\0\0\0\0") + (digits << 8);
+    let mut property = [0; CRC_BYTES];
+    property[..8].copy_from_slice(RECORD_CRC.as_bytes());
+    property[8..].copy_from_slice(&value.to_le_bytes()[..12]);
     property
 }
 
@@ -159,5 +163,9 @@ mod tests {
     fn crc_digits_run_backwards() {
         assert_eq!(&crc_property(1234), b"__CRC32#\x014321000000\x02");
         assert_eq!(&crc_property(2147483647), b"__CRC32#\x017463847412\x02");
+        for crc in (0..20_000).flat_map(|step| [step, step * 10_000, step * 107_371]) {
+            let digits: String = format!("{crc:010}").chars().rev().collect();
+            assert_eq!(crc_property(crc), format!("__CRC32#\x01{digits}\x02").as_bytes());
+        }
     }
 }

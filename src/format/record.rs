@@ -1,7 +1,6 @@
 //! One CommitLog record, and the blank marker that ends a segment.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
 
 use bytes::BufMut;
 
@@ -427,11 +426,7 @@ pub fn encode_blank(mut rest: &mut [u8]) {
 /// RocketMQ's checksum: CRC-32 without its top bit.
 #[inline]
 pub fn crc(bytes: &[u8]) -> u32 {
-    // Choosing the CPU's instructions anew costs as much as a small record's checksum.
-    static FRESH: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
-    let mut hasher = FRESH.clone();
-    hasher.update(bytes);
-    hasher.finalize() & 0x7FFF_FFFF
+    libdeflater::crc32(bytes) & 0x7FFF_FFFF
 }
 
 #[inline]
