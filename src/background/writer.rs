@@ -16,9 +16,8 @@ use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
 
 /// Dispatch lets go of its lock and frees tail buffer after this much.
 const DISPATCH_SLICE_BYTES: u64 = 1 << 20;
-/// A checkpoint starts when it is this far behind, which bounds the replay after a crash.
-const CHECKPOINT_LAG_BYTES: u64 = 1 << 30;
-/// Or this far, if it has rested several times as long as the last one took.
+/// A checkpoint starts at half of the lag that holds the log back, or already this far behind if it
+/// has rested several times as long as the last one took.
 const RESTED_LAG_BYTES: u64 = 256 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the background looks for work that nothing announces.
@@ -149,7 +148,7 @@ impl Writer {
         let lag_max = self.segments_ahead_max() / 2 * self.shelf.segments.bytes;
         let is_rested =
             || self.now().as_nanos() as u64 >= self.rested_at_nanos.load(Ordering::Relaxed);
-        lag >= lag_max.min(CHECKPOINT_LAG_BYTES)
+        lag >= lag_max
             || lag >= RESTED_LAG_BYTES && is_rested()
             || derived.unfiled_bytes() >= self.shelf.settings.entry_bytes_max() / 2
     }
