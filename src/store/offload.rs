@@ -1,8 +1,10 @@
 //! Threads for the async forms of calls that touch the disk, so that they block no executor.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::thread::{self, Thread};
 
 use futures_channel::oneshot;
 
@@ -10,7 +12,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::io::cpu;
 use crate::sync::Mutex;
 
-const THREADS: usize = 8;
+const THREADS_MAX: usize = 8;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -27,7 +29,7 @@ fn package<T: Send + 'static>(
 }
 
 fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = std::thread::Builder::new().name("ring-offload".into()).spawn(|| {
+    let thread = thread::Builder::new().name("ring-offload".into()).spawn(|| {
         cpu::roam();
         body();
     });
@@ -42,16 +44,17 @@ pub async fn on_new_thread<T: Send + 'static>(
     result.await
 }
 
-/// Its threads start with its first job, and end when it is closed.
+/// Its threads start as jobs need them, and end when it is closed.
 #[derive(Default)]
-pub struct Pool(Mutex<State>);
+pub struct Pool(Arc<Mutex<State>>);
 
 #[derive(Default)]
-enum State {
-    #[default]
-    Unused,
-    Running(mpsc::Sender<Job>),
-    Closed,
+struct State {
+    jobs: VecDeque<Job>,
+    /// The last to fall asleep is woken first, since its caches and its heap are warm.
+    asleep: Vec<Thread>,
+    threads: usize,
+    is_closed: bool,
 }
 
 impl Pool {
@@ -66,23 +69,50 @@ impl Pool {
 
     fn send(&self, job: Job) -> Result<()> {
         let mut state = self.0.lock();
-        if let State::Unused = *state {
-            let (sender, receiver) = mpsc::channel::<Job>();
-            let receiver = Arc::new(Mutex::new(receiver));
-            for receiver in std::iter::repeat_n(receiver, THREADS) {
-                spawn(move || {
-                    std::iter::from_fn(|| receiver.lock().recv().ok()).for_each(|job| job())
-                })?;
-            }
-            *state = State::Running(sender);
+        if state.is_closed {
+            return Err(Error::Closed);
         }
-        match &*state {
-            State::Running(sender) => sender.send(job).map_err(|_| Error::Closed),
-            _ => Err(Error::Closed),
+        let sleeper = state.asleep.pop();
+        if sleeper.is_none() && state.threads < THREADS_MAX {
+            let shared = Arc::clone(&self.0);
+            spawn(move || work(&shared))?;
+            state.threads += 1;
         }
+        state.jobs.push_back(job);
+        drop(state);
+        sleeper.inspect(|sleeper| sleeper.unpark());
+        Ok(())
     }
 
+    /// Jobs that were taken still run.
     pub fn close(&self) {
-        *self.0.lock() = State::Closed;
+        let mut state = self.0.lock();
+        state.is_closed = true;
+        state.asleep.drain(..).for_each(|sleeper| sleeper.unpark());
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn work(shared: &Mutex<State>) {
+    let this = thread::current();
+    loop {
+        let mut state = shared.lock();
+        // A wake-up can be spurious, or left over from a job that blocked.
+        state.asleep.retain(|sleeper| sleeper.id() != this.id());
+        if let Some(job) = state.jobs.pop_front() {
+            drop(state);
+            job();
+        } else if state.is_closed {
+            return;
+        } else {
+            state.asleep.push(this.clone());
+            drop(state);
+            thread::park();
+        }
     }
 }
