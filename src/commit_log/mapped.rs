@@ -1,4 +1,4 @@
-//! Copying dense runs of old records out of mapped segments.
+//! Copying old records out of mapped segments: dense runs, and what busy look-ups lead to.
 //!
 //! For a queue that has much of the log to itself, this is several times faster than a read for each
 //! record. Records are still copied, so that a message keeps no segment alive and cannot change after
@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::Segments;
 use super::stretches::SCAN_RECORDS_MIN;
 use crate::io::MappedFile;
-use crate::read_ahead::STRETCH_BYTES;
+use crate::read_ahead::{Loader, Probes, STRETCH_BYTES};
 use crate::sync::Mutex;
 
 /// A huge page must not reach into blocks that are still being written.
@@ -24,6 +24,9 @@ const STRETCHES_MAX: usize = 16;
 /// Populating turns a read error into a result instead of a signal, but only for pages that are still
 /// there afterwards. So it is repeated, though not for each of the queues that share a stretch.
 const POPULATED_FOR: Duration = Duration::from_millis(20);
+/// Loading a stretch costs about as much as this many look-ups that go to the device.
+const LOOKUPS_PER_STRETCH: u32 = 32;
+const PROBED_SEGMENTS_MAX: usize = 32;
 
 struct Stretch {
     /// Log offsets.
@@ -40,9 +43,13 @@ impl Stretch {
     }
 }
 
-/// The stretches that are resident, most recently populated first.
 #[derive(Default)]
-pub struct Mapped(Mutex<VecDeque<Stretch>>);
+pub struct Mapped {
+    /// The stretches of dense runs, most recently populated first.
+    resident: Mutex<VecDeque<Stretch>>,
+    /// The segments that look-ups have led to, by their start, newest arrival first.
+    probed: Mutex<VecDeque<(u64, Arc<Probes>)>>,
+}
 
 impl Mapped {
     /// Whether mapping pays for `wanted`, given that the log before `settled_end` no longer changes.
@@ -65,7 +72,7 @@ impl Mapped {
         let segment_start = segments.start_of(offset);
         let start = segment_start + super::floor(offset - segment_start, STRETCH_BYTES);
         let range = start..(start + STRETCH_BYTES).min(segment_start + segments.bytes);
-        let resident = self.0.lock();
+        let resident = self.resident.lock();
         if let Some(same) = resident.iter().find(|it| it.range == range && now < it.populated_until)
         {
             return Some(Arc::clone(&same.segment));
@@ -83,7 +90,7 @@ impl Mapped {
             return None;
         }
 
-        let mut resident = self.0.lock();
+        let mut resident = self.resident.lock();
         // A mapping would keep an expired segment's space in use.
         if segment_start >= segments.start() {
             resident.retain(|stretch| stretch.range.start != start);
@@ -95,9 +102,44 @@ impl Mapped {
         Some(segment)
     }
 
+    /// Counts a look-up of `range`, and answers it if that needs no system call.
+    #[inline]
+    pub fn probe(
+        &self,
+        segments: &Segments,
+        loader: &Loader,
+        range: Range<u64>,
+        settled_end: u64,
+    ) -> Option<Vec<u8>> {
+        if range.end + STRETCH_BYTES + TAIL_MARGIN_BYTES > settled_end {
+            return None;
+        }
+        let start = segments.start_of(range.start);
+        let mut probed = self.probed.lock();
+        let probes = match probed.iter().find(|segment| segment.0 == start) {
+            Some(segment) => Arc::clone(&segment.1),
+            None if start < segments.start() => return None,
+            None => {
+                probed.truncate(PROBED_SEGMENTS_MAX - 1);
+                probed.push_front((
+                    start,
+                    Arc::new(Probes::new(segments.bytes, LOOKUPS_PER_STRETCH)),
+                ));
+                Arc::clone(&probed[0].1)
+            }
+        };
+        drop(probed);
+        let (mut bytes, now) =
+            (vec![0; (range.end - range.start) as usize], segments.files.disk.now());
+        probes
+            .read(&mut bytes, range.start - start, (loader, now), || segments.reader(start).ok())?;
+        Some(bytes)
+    }
+
     /// Unmaps the segments that start before `offset`.
     pub fn forget_before(&self, offset: u64) {
-        self.0.lock().retain(|stretch| stretch.segment_start >= offset);
+        self.resident.lock().retain(|stretch| stretch.segment_start >= offset);
+        self.probed.lock().retain(|segment| segment.0 >= offset);
     }
 }
 

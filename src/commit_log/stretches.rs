@@ -46,7 +46,7 @@ impl Stretches {
         let window_bytes = if is_direct { settings.window_bytes_max() } else { 0 };
         let windows = (window_bytes / STRETCH_BYTES.min(segments.bytes)).min(WINDOWS_MAX);
         Self {
-            loader: Loader::new(Arc::clone(&segments.files.disk)),
+            loader: Loader::new(Arc::clone(&segments.files.disk), settings.mapped_reads),
             demand: Mutex::default(),
             windows: Windows::new(windows as usize),
             segments,

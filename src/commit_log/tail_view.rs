@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use super::{Log, Recent, Source, floor};
+use super::{Log, Mark, Recent, Source, floor};
 use crate::error::Result;
 use crate::io::Pinned;
 
 impl Log {
+    /// What lies before this is durable and has left the tail buffer.
+    pub fn settled_end(&self) -> u64 {
+        self.mark(Mark::Durable).saturating_sub(self.limits.tail_bytes)
+    }
+
     /// The visible bytes from about `from` on, as far as they are in memory. That always includes
     /// what is not dispatched and every block that may still be written.
     pub fn view(&self, from: u64) -> TailView<'_> {

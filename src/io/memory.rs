@@ -98,7 +98,17 @@ impl MappedFile {
         self.0.as_ptr()
     }
 
-    /// Copies out a range that was populated a moment ago.
+    /// Fills `buffer` from a range that was populated a moment ago.
+    #[inline]
+    pub fn copy_to(&self, buffer: &mut [u8], at: usize) {
+        assert!(at <= self.0.len() && buffer.len() <= self.0.len() - at);
+        // SAFETY: the source is inside the mapping, of which no slice exists to overlap `buffer`.
+        unsafe {
+            self.0.as_ptr().add(at).copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len())
+        };
+    }
+
+    /// As [`Self::copy_to`], at the end of `buffer`.
     #[inline]
     pub fn append_to(&self, buffer: &mut Vec<u8>, range: Range<usize>) {
         assert!(range.start <= range.end && range.end <= self.0.len());

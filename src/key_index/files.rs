@@ -12,25 +12,29 @@ use crate::format::index::{self, ENTRY_BYTES, Entry, Geometry, HEADER_BYTES, Hea
 use crate::format::names;
 use crate::format::state::IndexRow;
 use crate::io::{Access, Files, Handle};
-use crate::read_ahead::{Demand, Loader, STRETCH_BYTES};
+use crate::read_ahead::{Loader, Probes};
 use crate::sync::Mutex;
 
 /// Descriptors kept open for look-ups.
 const READERS_MAX: usize = 16;
 /// Loading a whole stretch costs about as much as eight single reads from the device. Hashes spread
 /// evenly, so a stretch that has had this many will get more.
-const READS_PER_STRETCH: u64 = 4;
+const READS_PER_STRETCH: u32 = 4;
+
+struct Reader {
+    file: Handle,
+    probes: Probes,
+}
 
 pub struct IndexFiles {
     pub(super) files: Files,
     pub geometry: Geometry,
-    readers: Mutex<Vec<(u64, Arc<Handle>)>>,
-    demand: Mutex<Demand>,
+    readers: Mutex<Vec<(u64, Arc<Reader>)>>,
 }
 
 impl IndexFiles {
     pub fn new(files: Files, geometry: Geometry) -> Self {
-        Self { files, geometry, readers: Mutex::default(), demand: Mutex::default() }
+        Self { files, geometry, readers: Mutex::default() }
     }
 
     pub(super) fn dir(&self) -> PathBuf {
@@ -67,12 +71,14 @@ impl IndexFiles {
         self.readers.lock().clear();
     }
 
-    fn reader(&self, name: u64) -> Result<Arc<Handle>> {
+    fn reader(&self, name: u64) -> Result<Arc<Reader>> {
         let mut readers = self.readers.lock();
         if let Some(reader) = readers.iter().find(|reader| reader.0 == name) {
             return Ok(reader.1.clone());
         }
-        let reader = Arc::new(self.files.open(self.path(name), Access::Read)?);
+        let file = self.files.open(self.path(name), Access::Read)?;
+        let probes = Probes::new(self.geometry.file_bytes(), READS_PER_STRETCH);
+        let reader = Arc::new(Reader { file, probes });
         readers.truncate(READERS_MAX - 1);
         readers.push((name, reader.clone()));
         Ok(reader)
@@ -182,7 +188,7 @@ pub struct Chain<'a> {
     index: &'a IndexFiles,
     loader: &'a Loader,
     now: Duration,
-    reader: Arc<Handle>,
+    reader: Arc<Reader>,
     file: IndexRow,
     hash: u32,
     stored_ms: RangeInclusive<i64>,
@@ -194,25 +200,15 @@ pub struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    /// Reads a slot or an entry. Each waits for the one before, and they lie all over the file, so a
-    /// stretch that look-ups keep coming back to is loaded whole, unless commits would wait for that.
+    /// Reads a slot or an entry.
+    #[inline]
     fn read_link<T: FromBytes + IntoBytes>(&self) -> Result<T> {
-        let stretch = self.link_at / STRETCH_BYTES;
-        // The factor keeps the stretches of files with consecutive names apart.
-        let number = self.file.name.wrapping_mul(1031).wrapping_add(stretch);
-        let is_due = {
-            let mut demand = self.index.demand.lock();
-            let tally = demand.of(number);
-            tally.take(1, READS_PER_STRETCH, self.now) && tally.request(self.now)
-        };
-        if is_due && self.loader.piece_bytes().is_none() {
-            let start = stretch * STRETCH_BYTES;
-            let range = start..self.index.geometry.file_bytes().min(start + STRETCH_BYTES);
-            if self.reader.file.cached_share(range.clone()) < 0.5 {
-                self.loader.cache(&self.reader, range);
-            }
+        let (Reader { file, probes }, mut link) = (&*self.reader, T::new_zeroed());
+        let open = || Some(file.clone());
+        match probes.read(link.as_mut_bytes(), self.link_at, (self.loader, self.now), open) {
+            Some(()) => Ok(link),
+            None => file.read_value(self.link_at),
         }
-        self.reader.read_value(self.link_at)
     }
 
     /// The log offset of the next record that may match.
@@ -220,7 +216,7 @@ impl Chain<'_> {
         while self.next != 0 {
             if self.next >= self.below {
                 let reason = format!("a link to entry {} breaks the chain's order", self.next);
-                return Err(Error::damaged(&self.reader.path, self.link_at, reason));
+                return Err(Error::damaged(&self.reader.file.path, self.link_at, reason));
             }
             self.link_at = self.index.geometry.entry_at(self.next);
             let entry: Entry = self.read_link()?;

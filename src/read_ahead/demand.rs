@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::TRUSTED_FOR;
+
 const STRETCHES_TRACKED: usize = 4096;
-/// Readers move on and the kernel evicts, so what is known of a stretch holds only this long.
-const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {

@@ -11,6 +11,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering};
 
 pub struct Loader {
     disk: Arc<dyn Disk>,
+    /// Whether readers may copy out of mapped files.
+    pub may_map: bool,
     log_end: AtomicU64,
     pace: Mutex<Pace>,
     /// Held for each paced read.
@@ -18,8 +20,9 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, log_end: AtomicU64::new(0), pace: Mutex::default(), turn: Mutex::default() }
+    pub fn new(disk: Arc<dyn Disk>, may_map: bool) -> Self {
+        let (pace, turn) = (Mutex::default(), Mutex::default());
+        Self { disk, may_map, log_end: AtomicU64::new(0), pace, turn }
     }
 
     /// Says where the log ended when it was opened.

@@ -8,13 +8,19 @@ mod demand;
 mod helper;
 mod loader;
 mod pace;
+mod probes;
 mod windows;
+
+use std::time::Duration;
 
 pub use self::demand::Demand;
 pub use self::helper::Helper;
 pub use self::loader::Loader;
+pub use self::probes::Probes;
 pub use self::windows::{Window, Windows};
 use crate::io::HUGE_PAGE_BYTES;
 
 /// Files are loaded in aligned stretches of this size.
 pub const STRETCH_BYTES: u64 = HUGE_PAGE_BYTES as u64;
+/// Readers move on and the kernel evicts, so what is known of a stretch holds only this long.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);

@@ -82,6 +82,16 @@ impl Reading<'_> {
         }
     }
 
+    /// As [`Backlog::probe`](crate::commit_log::Backlog::probe).
+    #[inline]
+    pub fn probe(&self, range: Range<u64>) -> Option<Bytes> {
+        let settled_end = match self.tail {
+            Tail::Of(writer) => writer.log.settled_end(),
+            Tail::Copied(overlay) => overlay.range().start,
+        };
+        self.shelf.backlog.probe(range, settled_end)
+    }
+
     /// As [`Backlog::fetch`](crate::commit_log::Backlog::fetch).
     #[inline]
     pub fn fetch<T>(

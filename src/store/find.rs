@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
+use compact_str::CompactString;
+
 use super::engine::{Engine, Fault, Reading};
 use super::log_read::{Next, SCAN_WINDOW_BYTES};
 use super::read::check_readable;
@@ -18,8 +20,8 @@ const PAGE_BYTES_MAX: u64 = 16 << 20;
 /// Which messages to look up.
 #[derive(Clone, Debug)]
 pub struct FindRequest {
-    topic: String,
-    key: String,
+    topic: CompactString,
+    key: CompactString,
     stored_ms: RangeInclusive<i64>,
     max_messages: usize,
     raw: bool,
@@ -30,8 +32,8 @@ impl FindRequest {
     /// Up to 64 messages of `topic` that have `key` among their keys or as their `UNIQ_KEY`.
     pub fn new(topic: &str, key: &str) -> Self {
         Self {
-            topic: topic.to_owned(),
-            key: key.to_owned(),
+            topic: topic.into(),
+            key: key.into(),
             stored_ms: i64::MIN..=i64::MAX,
             max_messages: 64,
             raw: false,

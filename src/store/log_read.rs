@@ -47,9 +47,14 @@ impl Source for Windows<'_> {
                 return Ok(None);
             }
             let window = at..limit.min(at + self.window_bytes.max(len as u64));
-            let fetched =
-                self.reading.fetch(&[window], |_, _| ())?.and_then(|mut fetched| fetched.pop());
-            (self.start, self.bytes) = (at, fetched.expect("it may block").0);
+            let is_lookup = window.end - at <= GUESSED_WINDOW_BYTES_MAX;
+            self.bytes = match is_lookup.then(|| self.reading.probe(window.clone())).flatten() {
+                Some(bytes) => bytes,
+                None => {
+                    self.reading.fetch(&[window], |_, _| ())?.expect("it may block").remove(0).0
+                }
+            };
+            self.start = at;
         }
         Ok(Some(&self.bytes[(at - self.start) as usize..][..len]))
     }

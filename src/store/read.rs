@@ -110,7 +110,8 @@ pub struct Batch {
 
 /// Checks a topic for reading. RocketMQ's brokers make some that a put could not.
 pub(super) fn check_readable(topic: &str) -> Result<()> {
-    names::check_topic(&topic.replace('+', "_")).or_else(|_| names::check_topic(topic))
+    names::check_topic(topic)
+        .or_else(|error| names::check_topic(&topic.replace('+', "_")).map_err(|_| error))
 }
 
 /// What a read needs to know of a whole record.

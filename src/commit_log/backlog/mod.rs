@@ -38,7 +38,6 @@ pub trait Recent {
 
 pub struct Backlog {
     segments: Arc<Segments>,
-    may_map: bool,
     /// Idle channels, and how many there are in all.
     channels: Mutex<(Vec<Channel>, usize)>,
     stretches: Arc<Stretches>,
@@ -54,7 +53,6 @@ impl Backlog {
         Self {
             stretches: Arc::new(Stretches::new(Arc::clone(&segments), settings)),
             segments,
-            may_map: settings.mapped_reads,
             channels: Mutex::default(),
             helper: Helper::default(),
             usual_record_bytes: AtomicU64::new(0),
@@ -65,6 +63,16 @@ impl Backlog {
 
     pub fn loader(&self) -> &Loader {
         &self.stretches.loader
+    }
+
+    /// The bytes of a look-up, if its part of the log is so busy that it is mapped. The log before
+    /// `settled_end` no longer changes.
+    #[inline]
+    pub fn probe(&self, range: Range<u64>, settled_end: u64) -> Option<Bytes> {
+        let bytes =
+            self.segments.mapped.probe(&self.segments, self.loader(), range, settled_end)?;
+        self.records_from_segments.fetch_add(1, Ordering::Relaxed);
+        Some(bytes.into())
     }
 
     /// The bytes of each of `wanted`, with what `check` makes of them. The ranges are in rising order,
@@ -89,7 +97,7 @@ impl Backlog {
 
         let records = if wanted.last().is_some_and(|last| last.end <= memory_start) {
             drop(recent);
-            let maps = self.may_map && Mapped::suits(wanted, memory_start);
+            let maps = self.loader().may_map && Mapped::suits(wanted, memory_start);
             if let Some((plan, numbers)) =
                 self.stretches.plan(wanted, memory_start, maps, &self.helper)
             {

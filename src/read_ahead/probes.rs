@@ -1,0 +1,134 @@
+//! Look-ups: small reads all over a file, each of which waits for the one before.
+//!
+//! A stretch that they keep coming back to is loaded whole, and one that is very busy is then read
+//! through a mapping, since a system call costs several times what the look-up itself does.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::{Loader, STRETCH_BYTES, TRUSTED_FOR};
+use crate::io::{Handle, MappedFile};
+use crate::sync::Mutex;
+
+/// Reads that are further apart than this do not add up.
+const COUNTED_FOR: Duration = Duration::from_secs(8);
+/// A stretch is mapped once it has had this many reads within [`TRUSTED_FOR`].
+const BUSY_READS: u32 = 32;
+
+#[derive(Default)]
+struct Stretch {
+    reads: u32,
+    since: Duration,
+    /// Its pages were there a moment ago, so touching them cannot meet a read error.
+    mapped_until: Option<Duration>,
+}
+
+/// The look-ups of one file.
+pub struct Probes {
+    file_bytes: u64,
+    /// After how many reads a stretch is worth loading, up to [`BUSY_READS`].
+    reads_to_load: u32,
+    stretches: Box<[Mutex<Stretch>]>,
+    mapping: OnceLock<Option<MappedFile>>,
+}
+
+impl Probes {
+    pub fn new(file_bytes: u64, reads_to_load: u32) -> Self {
+        let stretches = (0..file_bytes.div_ceil(STRETCH_BYTES)).map(|_| Mutex::default()).collect();
+        Self { file_bytes, reads_to_load, stretches, mapping: OnceLock::new() }
+    }
+
+    /// Counts a read of `buffer` at `at`, and does it if that needs no system call. `open` gives the
+    /// file, unless the whole stretch may not be read yet.
+    #[inline]
+    pub fn read(
+        &self,
+        buffer: &mut [u8],
+        at: u64,
+        (loader, now): (&Loader, Duration),
+        open: impl FnOnce() -> Option<Handle>,
+    ) -> Option<()> {
+        let start = at - at % STRETCH_BYTES;
+        let range = start..self.file_bytes.min(start + STRETCH_BYTES);
+        let stretch = self.stretches.get((at / STRETCH_BYTES) as usize);
+        let mut stretch = stretch.filter(|_| at + buffer.len() as u64 <= range.end)?.lock();
+        if stretch.mapped_until.is_none_or(|until| until <= now) {
+            self.map_if_busy(&mut stretch, range, loader, now, open)?;
+        }
+        drop(stretch);
+        self.mapping.get()?.as_ref()?.copy_to(buffer, at as usize);
+        Some(())
+    }
+
+    #[cold]
+    fn map_if_busy(
+        &self,
+        stretch: &mut Stretch,
+        range: Range<u64>,
+        loader: &Loader,
+        now: Duration,
+        open: impl FnOnce() -> Option<Handle>,
+    ) -> Option<()> {
+        if stretch.mapped_until.take().is_none_or(|until| until + TRUSTED_FOR <= now) {
+            let (reads, took) = stretch.count(now);
+            let file = [self.reads_to_load, BUSY_READS].contains(&reads).then(open)??;
+            if file.file.cached_share(range.clone()) < 1.0 {
+                // Commits would wait for so large a read.
+                if loader.piece_bytes().is_none() {
+                    loader.cache(&file, range);
+                }
+                return None;
+            } else if !loader.may_map || reads < BUSY_READS || took > TRUSTED_FOR {
+                return None;
+            }
+            self.mapping.get_or_init(|| file.file.map_for_reading());
+        }
+        self.mapping.get()?.as_ref()?.populate(range.start as usize..range.end as usize).ok()?;
+        stretch.mapped_until = Some(now + TRUSTED_FOR);
+        Some(())
+    }
+}
+
+impl Stretch {
+    /// Counts a read. Returns how many there have been lately, and over how long.
+    fn count(&mut self, now: Duration) -> (u32, Duration) {
+        if self.reads.is_multiple_of(BUSY_READS) || now >= self.since + COUNTED_FOR {
+            (self.reads, self.since) = (0, now);
+        }
+        self.reads += 1;
+        (self.reads, now.saturating_sub(self.since))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::{Access, Files, LinuxDisk};
+
+    /// How many of `count` reads, `pause` apart, came from the mapping.
+    fn mapped_reads(count: u32, pause: Duration, may_map: bool, file_bytes: u64) -> usize {
+        let dir = tempfile::tempdir().unwrap();
+        let files = Files { disk: LinuxDisk::shared(), root: dir.path().into() };
+        let content = Vec::from_iter((0..8192).map(|at| (at % 251) as u8));
+        std::fs::write(files.path("file"), &content).unwrap();
+        let (probes, loader) =
+            (Probes::new(file_bytes, 4), Loader::new(files.disk.clone(), may_map));
+        let read = |&number: &u32| {
+            let (mut bytes, at) = ([0; 20], number as usize * 7);
+            let open = || files.open(files.path("file"), Access::Read).ok();
+            let read = probes.read(&mut bytes, at as u64, (&loader, pause * number), open);
+            read.inspect(|()| assert_eq!(bytes, content[at..at + 20])).is_some()
+        };
+        (0..count).filter(read).count()
+    }
+
+    #[test]
+    fn only_a_busy_stretch_of_a_whole_file_is_mapped() {
+        let (fast, slow) = (TRUSTED_FOR / 100, TRUSTED_FOR / 10);
+        assert_eq!(mapped_reads(500, fast, true, 8192), 500 - 31);
+        assert_eq!(mapped_reads(500, slow, true, 8192), 0);
+        assert_eq!(mapped_reads(500, fast, false, 8192), 0, "mappedReads is off");
+        assert_eq!(mapped_reads(500, fast, true, 16384), 0, "the file is short");
+    }
+}
