@@ -16,10 +16,10 @@ const EXPRESSION_BYTES_MAX: usize = 1 << 16;
 /// assert!(filter.matches(Some("refund")) && !filter.matches(None));
 /// # Ok::<(), ringstore::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TagFilter(Option<Arc<Tags>>);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 struct Tags {
     names: BTreeSet<String>,
     hashes: BTreeSet<i32>,

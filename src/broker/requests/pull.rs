@@ -4,13 +4,13 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringstore::{Batch, Position, ReadRequest, TagFilter, TopicConfig};
+use ringstore::{Batch, Position, TagFilter, TopicConfig};
 use tokio::time::{Instant, sleep_until};
 
 use super::surplus::Wanted;
 use super::{Answer, offsets};
 use crate::broker::call::{Call, Outcome, Refusal, Reply};
-use crate::broker::catalog::{Group, Topic};
+use crate::broker::catalog::Group;
 use crate::broker::members;
 use crate::broker::net::Session;
 use crate::remoting::Frame;
@@ -29,12 +29,8 @@ const BYTES_MAX: u64 = 1 << 20;
 struct Pull {
     session: Rc<Session>,
     group: Group,
-    topic: Topic,
-    queue: u32,
+    wanted: Wanted,
     offset: u64,
-    request: ReadRequest,
-    /// The most messages and bytes, unless it has a filter.
-    unfiltered: Option<(usize, u64)>,
     deadline: Option<Instant>,
 }
 
@@ -55,12 +51,6 @@ pub fn pull(call: Call<'_>) -> Outcome<Answer> {
     let bytes = bytes.map_or(USUAL_BYTES, |bytes| BYTES_MAX.min(bytes as u64));
     let tags = filter(&call, &group, flags)?;
     let messages = call.value::<usize>("maxMsgNums")?.clamp(1, MESSAGES_MAX);
-    let unfiltered = tags.takes_all().then_some((messages, bytes));
-    let request = ReadRequest::new(topic_name, queue, 0)
-        .tags(tags)
-        .max_messages(messages)
-        .max_bytes(bytes)
-        .raw();
     let hold_ms =
         call.optional::<i64>("suspendTimeoutMillis")?.filter(|ms| *ms > 0 && flags & HOLD != 0);
     let deadline =
@@ -71,16 +61,8 @@ pub fn pull(call: Call<'_>) -> Outcome<Answer> {
         let _ = offsets::commit(&call, queue);
     }
     let session = Rc::clone(&call.session);
-    let pull = Pull {
-        session,
-        group,
-        topic,
-        queue,
-        offset: offset.max(0) as u64,
-        request,
-        unfiltered,
-        deadline,
-    };
+    let wanted = Wanted { topic, queue, tags, messages, bytes };
+    let pull = Pull { session, group, wanted, offset: offset.max(0) as u64, deadline };
     Ok(Answer::Later(Box::pin(pull.run(offset < 0))))
 }
 
@@ -123,10 +105,10 @@ impl Pull {
         let (mut next, mut slot) = (self.offset, None);
         loop {
             let resets = broker.resets.count();
-            let batch = self.read(next).await?;
-            let (group, topic) = (&self.group.config.name, &self.topic.config.name);
+            let batch = session.core.surplus.read(&session, &self.wanted, next).await?;
+            let (group, topic) = (&self.group.config.name, &self.wanted.topic.config.name);
             if let Some(offset) =
-                broker.resets.take(group, topic, self.queue).filter(|it| *it != self.offset)
+                broker.resets.take(group, topic, self.wanted.queue).filter(|it| *it != self.offset)
             {
                 return Ok(self.reply(PULL_OFFSET_MOVED, offset, batch));
             }
@@ -154,35 +136,13 @@ impl Pull {
         }
     }
 
-    async fn read(&self, offset: u64) -> Outcome<Batch> {
-        let (surplus, request) = (&self.session.core.surplus, self.request.clone().at(offset));
-        let Some((messages, bytes)) = self.unfiltered else {
-            return self.read_store(request).await;
-        };
-        let wanted = Wanted { topic: &self.topic, queue: self.queue, offset, messages, bytes };
-        if let Some(batch) = surplus.take(&wanted) {
-            return Ok(batch);
-        }
-        let read = self.read_store(request.max_messages(surplus.messages_to_read(&wanted))).await?;
-        Ok(surplus.split(&wanted, read))
-    }
-
-    async fn read_store(&self, request: ReadRequest) -> Outcome<Batch> {
-        let broker = &self.session.core.broker;
-        let _turn = self.session.reads.acquire().await;
-        let started = broker.latencies.as_ref().map(|latencies| (latencies, Instant::now()));
-        let batch = broker.store.read_async(&request).await?;
-        started.inspect(|(latencies, at)| latencies.pull.observe(at.elapsed().as_secs_f64()));
-        Ok(batch)
-    }
-
     /// Whether there is reason to look again before the time is up.
     async fn wait(&self, offset: u64, resets: u64) -> Outcome<bool> {
         let broker = &self.session.core.broker;
         let Some(deadline) = self.deadline.filter(|deadline| *deadline > Instant::now()) else {
             return Ok(false);
         };
-        let position = [Position::new(&self.topic.config.name, self.queue, offset)];
+        let position = [Position::new(&self.wanted.topic.config.name, self.wanted.queue, offset)];
         let arrival = pin!(broker.store.wait_any_async(&position, Duration::MAX));
         tokio::select! {
             biased;

@@ -1,7 +1,8 @@
-//! Messages that were read beyond what a pull asked for, and wait for the pull that follows it.
+//! Messages that were read beyond what a pull asked for, and wait for the pulls that follow it.
 //!
 //! Clients ask for 32 messages at a time. Behind the tail a read costs two thread hops, which take
-//! longer than so few messages do.
+//! longer than so few messages do. So a read is for several pulls, and once a consumer has come back
+//! for more, the next read runs while it takes the rest.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,34 +10,38 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use ringstore::{Batch, StoredMessage};
+use ringstore::{Batch, ReadRequest, StoredMessage, TagFilter};
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
+use crate::broker::call::Outcome;
 use crate::broker::catalog::Topic;
+use crate::broker::net::Session;
 
 /// For one core.
-const BYTES_MAX: usize = 8 << 20;
+const BYTES_MAX: usize = 16 << 20;
 const PULLS_AT_ONCE: usize = 8;
-/// A pull of this many is worth a read of its own.
-const MESSAGES_MAX: usize = 256;
+/// A pull of this much is worth a read of its own.
+const READ_MESSAGES: usize = 256;
+const READ_BYTES: u64 = 512 << 10;
 /// This bounds how old the offsets in a reply are, and how long a consumer that left costs memory.
 const AGE_MAX: Duration = Duration::from_millis(250);
 
 /// A topic's entry in the catalog, which is replaced when the topic is deleted; a queue; an offset.
 type Key = (usize, u32, u64);
 
-/// Where an unfiltered pull starts, and the most that it takes.
-pub struct Wanted<'a> {
-    pub topic: &'a Topic,
+/// What a pull takes, and the most of it.
+pub struct Wanted {
+    pub topic: Topic,
     pub queue: u32,
-    pub offset: u64,
+    pub tags: TagFilter,
     pub messages: usize,
     pub bytes: u64,
 }
 
-impl Wanted<'_> {
+impl Wanted {
     fn key(&self, offset: u64) -> Key {
-        (Rc::as_ptr(self.topic).addr(), self.queue, offset)
+        (Rc::as_ptr(&self.topic).addr(), self.queue, offset)
     }
 }
 
@@ -44,11 +49,23 @@ struct Rest {
     messages: VecDeque<StoredMessage>,
     /// The offsets of the read, with no messages.
     read: Batch,
-    /// Of the whole read, whose buffer the messages share.
-    bytes: usize,
     read_at: Instant,
+    /// The read that goes on from there, and when it began.
+    following: Option<(JoinHandle<Outcome<Batch>>, Instant)>,
+    /// Of the whole read, whose buffer the messages share, and the most of the following one.
+    bytes: usize,
+    tags: TagFilter,
     /// Keeps the address in the key from being used again.
     _topic: Topic,
+}
+
+impl Rest {
+    fn new(wanted: &Wanted, mut read: Batch, read_at: Instant) -> Self {
+        let messages = VecDeque::from(std::mem::take(&mut read.messages));
+        let bytes = messages.iter().map(|message| message.record().len()).sum();
+        let (tags, _topic) = (wanted.tags.clone(), Rc::clone(&wanted.topic));
+        Self { messages, read, read_at, following: None, bytes, tags, _topic }
+    }
 }
 
 #[derive(Default)]
@@ -59,57 +76,79 @@ pub struct Surplus {
 }
 
 impl Surplus {
-    /// How many messages to read for a pull.
-    pub fn messages_to_read(&self, wanted: &Wanted<'_>) -> usize {
-        match self.bytes.get() < BYTES_MAX {
-            true => (wanted.messages * PULLS_AT_ONCE).min(MESSAGES_MAX).max(wanted.messages),
-            false => wanted.messages,
+    /// A pull's messages from `offset` on.
+    pub async fn read(
+        self: &Rc<Self>,
+        session: &Rc<Session>,
+        wanted: &Wanted,
+        offset: u64,
+    ) -> Outcome<Batch> {
+        let Some(mut rest) = self.take(wanted, offset).await else {
+            let read = read_store(Rc::clone(session), self.request(wanted, offset)).await?;
+            return Ok(self.share_out(wanted, Rest::new(wanted, read, Instant::now())));
+        };
+        if rest.following.is_none() && rest.read.next < rest.read.end && self.has_room() {
+            let read = read_store(Rc::clone(session), self.request(wanted, rest.read.next.0));
+            rest.following = Some((spawn_local(read), Instant::now()));
+            rest.bytes += wanted.bytes.max(READ_BYTES) as usize;
         }
+        Ok(self.share_out(wanted, rest))
     }
 
-    /// The pull's messages, if they were read before.
-    pub fn take(self: &Rc<Self>, wanted: &Wanted<'_>) -> Option<Batch> {
-        let rest = self.rests.borrow_mut().remove(&wanted.key(wanted.offset))?;
+    fn has_room(&self) -> bool {
+        self.bytes.get() < BYTES_MAX
+    }
+
+    fn request(&self, wanted: &Wanted, offset: u64) -> ReadRequest {
+        let (mut messages, mut bytes) = (wanted.messages, wanted.bytes);
+        if self.has_room() {
+            messages = messages.max(READ_MESSAGES.min(messages * PULLS_AT_ONCE));
+            bytes = bytes.max(READ_BYTES);
+        }
+        let request = ReadRequest::new(&wanted.topic.config.name, wanted.queue, offset);
+        request.tags(wanted.tags.clone()).max_messages(messages).max_bytes(bytes).raw()
+    }
+
+    /// What was read for a pull before it came. A read that failed is left for the pull to repeat.
+    async fn take(&self, wanted: &Wanted, offset: u64) -> Option<Rest> {
+        let mut rest = self.rests.borrow_mut().remove(&wanted.key(offset))?;
         self.bytes.set(self.bytes.get() - rest.bytes);
-        (rest.read_at.elapsed() < AGE_MAX).then(|| self.share_out(wanted, rest))
-    }
-
-    /// The pull's share of what was just read.
-    pub fn split(self: &Rc<Self>, wanted: &Wanted<'_>, mut read: Batch) -> Batch {
-        if read.messages.len() <= wanted.messages {
-            return read;
+        if rest.read_at.elapsed() >= AGE_MAX || rest.tags != wanted.tags {
+            return None;
+        } else if rest.messages.is_empty() {
+            let (read, began) = rest.following?;
+            rest = Rest::new(wanted, read.await.ok()?.ok()?, began);
         }
-        let messages = VecDeque::from(std::mem::take(&mut read.messages));
-        let bytes = messages.iter().map(|message| message.record().len()).sum();
-        let (read_at, _topic) = (Instant::now(), Rc::clone(wanted.topic));
-        self.share_out(wanted, Rest { messages, read, bytes, read_at, _topic })
+        // An empty answer must be fresh, or it could miss a message that was acknowledged since.
+        Some(rest).filter(|rest| !rest.messages.is_empty())
     }
 
-    fn share_out(self: &Rc<Self>, wanted: &Wanted<'_>, mut rest: Rest) -> Batch {
+    fn share_out(self: &Rc<Self>, wanted: &Wanted, mut rest: Rest) -> Batch {
         let mut bytes = 0;
         let fits = |message: &&StoredMessage| {
+            let is_first = bytes == 0;
             bytes += message.record().len() as u64;
-            bytes <= wanted.bytes
+            is_first || bytes <= wanted.bytes
         };
-        let count = rest.messages.iter().take(wanted.messages).take_while(fits).count().max(1);
+        let count = rest.messages.iter().take(wanted.messages).take_while(fits).count();
         let mut batch = rest.read.clone();
         batch.messages.extend(rest.messages.drain(..count));
-        if let Some(following) = rest.messages.front() {
-            batch.next = following.queue_offset();
+        batch.next = rest.messages.front().map_or(batch.next, StoredMessage::queue_offset);
+        if !rest.messages.is_empty() || rest.following.is_some() {
             self.keep(wanted.key(batch.next.0), rest);
         }
         batch
     }
 
     fn keep(self: &Rc<Self>, key: Key, rest: Rest) {
-        if self.bytes.get() >= BYTES_MAX {
+        if !self.has_room() {
             return;
         }
         let added = rest.bytes;
         let replaced = self.rests.borrow_mut().insert(key, rest).map_or(0, |old| old.bytes);
         self.bytes.set(self.bytes.get() + added - replaced);
         if !self.is_swept.replace(true) {
-            tokio::task::spawn_local(Rc::clone(self).sweep());
+            spawn_local(Rc::clone(self).sweep());
         }
     }
 
@@ -123,4 +162,13 @@ impl Surplus {
             self.is_swept.set(!rests.is_empty());
         }
     }
+}
+
+async fn read_store(session: Rc<Session>, request: ReadRequest) -> Outcome<Batch> {
+    let broker = &session.core.broker;
+    let _turn = session.reads.acquire().await;
+    let started = broker.latencies.as_ref().map(|latencies| (latencies, Instant::now()));
+    let batch = broker.store.read_async(&request).await?;
+    started.inspect(|(latencies, at)| latencies.pull.observe(at.elapsed().as_secs_f64()));
+    Ok(batch)
 }
