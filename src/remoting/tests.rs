@@ -4,7 +4,7 @@ use bytes::BufMut;
 use fastrand::Rng;
 
 use super::frame::{FRAME_BYTES_MAX, Malformed, take_batch_entry};
-use super::signature::Credentials;
+use super::signature::{Check, Credentials};
 use super::write::VERSION;
 use super::{Encoding, Frame, FrameWriter};
 
@@ -174,14 +174,36 @@ fn a_signature_covers_the_values_in_the_order_of_their_names_and_the_body() {
         credentials.sign(&mut request);
         let request = parsed(&bytes_of(&request)).unwrap();
         assert_eq!(request.field("Signature"), Some("7/zfauXrL6LSdBbV8YTfnCWafHk="));
-        assert!(credentials.verify(&request));
-        assert!(!Credentials::new("what ", "jefe").verify(&request));
-        assert!(!credentials.verify(&request.clone().with("c", "more")));
-        assert!(!credentials.verify(&request.clone().with_body("for nothing!")));
+        assert!(credentials.check(&request).passes());
+        assert!(!Credentials::new("what ", "jefe").check(&request).passes());
+        assert!(!credentials.check(&request.clone().with("c", "more")).passes());
+        assert!(!credentials.check(&request.clone().with_body("for nothing!")).passes());
         for forged in ["", "7/zfauXrL6LSdBbV", "not base64"] {
             let mut request = request.clone();
             request.fields.last_mut().unwrap().1 = forged.into();
-            assert!(!credentials.verify(&request), "{forged}");
+            assert!(!credentials.check(&request).passes(), "{forged}");
         }
+    }
+}
+
+#[test]
+fn signatures_that_are_checked_together_get_their_own_verdicts() {
+    let (credentials, mut random) =
+        (Credentials::new("key", "secret"), fastrand::Rng::with_seed(7));
+    for _ in 0..200 {
+        let sound = [(); 4].map(|()| random.bool());
+        let requests = sound.map(|is_sound| {
+            let mut body = vec![0; random.usize(1..400)];
+            random.fill(&mut body);
+            let mut request =
+                Frame::new(10).with("a", "x".repeat(random.usize(..70))).with_body(body);
+            credentials.sign(&mut request);
+            let at = random.usize(..request.body.len());
+            request.body.to_mut()[at] ^= u8::from(!is_sound);
+            request
+        });
+        let mut checks = requests.each_ref().map(|request| credentials.check(request));
+        Check::advance_together(&mut checks.each_mut());
+        assert_eq!(checks.map(Check::passes), sound);
     }
 }

@@ -9,13 +9,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringstore::{BrokerSettings, Error};
+use smallvec::SmallVec;
 
 use super::call::{Outcome, Refusal};
 use super::catalog::{self, TEMPLATE_TOPIC};
 use super::{Broker, lock, wrong_setting};
 use crate::remoting::Frame;
 use crate::remoting::code::reply::NO_PERMISSION;
-use crate::remoting::signature::{ACCESS_KEY, Credentials};
+use crate::remoting::signature::{ACCESS_KEY, CHECKS_AT_ONCE, Check, Credentials};
 
 /// What a request needs.
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +95,9 @@ impl Account {
     }
 }
 
+/// One for each of a few requests that came together.
+pub type Several<T> = SmallVec<[T; CHECKS_AT_ONCE]>;
+
 /// A connection's last account, as of a version of the file.
 pub type Remembered = Option<(u64, Rc<Account>)>;
 
@@ -143,9 +147,27 @@ impl Access {
         }
     }
 
-    /// The account that signed `request`.
+    /// The account that signed each of `requests`.
+    pub fn authenticate<'a>(
+        &self,
+        requests: impl Iterator<Item = &'a Frame<'a>>,
+        last: &mut Remembered,
+    ) -> Several<Outcome<Rc<Account>>> {
+        let begin = |request| {
+            let account = self.claimed_account(request, last)?;
+            Ok((account.credentials.check(request), account))
+        };
+        let mut begun: Several<Outcome<_>> = requests.map(begin).collect();
+        let checks = begun.iter_mut().flatten().map(|(check, _)| check);
+        Check::advance_together(&mut Several::from_iter(checks));
+        let finish = |(check, account): (Check<'_>, _)| {
+            if check.passes() { Ok(account) } else { Err(wrong_credentials()) }
+        };
+        begun.into_iter().map(|begun| begun.and_then(finish)).collect()
+    }
+
     #[inline]
-    pub fn authenticate(&self, request: &Frame<'_>, last: &mut Remembered) -> Outcome<Rc<Account>> {
+    fn claimed_account(&self, request: &Frame<'_>, last: &mut Remembered) -> Outcome<Rc<Account>> {
         let Some(access_key) = request.field(ACCESS_KEY) else {
             return Err(Refusal::new(
                 NO_PERMISSION,
@@ -159,12 +181,13 @@ impl Access {
         {
             *last = lock(&self.accounts).get(access_key).map(|it| (version, Rc::new(it.clone())));
         }
-        match last {
-            Some((_, account)) if account.credentials.verify(request) => Ok(Rc::clone(account)),
-            // The key is not quoted, since people do swap it with the secret.
-            _ => Err(Refusal::new(NO_PERMISSION, "the access key or the signature is wrong")),
-        }
+        last.as_ref().map(|(_, account)| Rc::clone(account)).ok_or_else(wrong_credentials)
     }
+}
+
+/// The key is not quoted, since people do swap it with the secret.
+fn wrong_credentials() -> Refusal {
+    Refusal::new(NO_PERMISSION, "the access key or the signature is wrong")
 }
 
 impl Broker {

@@ -23,9 +23,11 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use super::session::Outgoing;
 use super::{Core, Outbox, Session};
 use crate::broker::Broker;
-use crate::broker::call::{Outcome, ReturnAddress};
+use crate::broker::access::{Account, Several};
+use crate::broker::call::{Call, Outcome, ReturnAddress};
 use crate::broker::requests::{self, Answer, Sending};
 use crate::remoting::frame::{self, Frame, Malformed};
+use crate::remoting::signature::CHECKS_AT_ONCE;
 
 const READ_BYTES: usize = 256 << 10;
 /// What a connection may hold however full the budget is. A larger frame gets its own buffer.
@@ -263,25 +265,47 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Result<&'a [u8], Fault> {
         while !self.has_its_hands_full() {
-            let before = bytes.len();
-            let Some(frame) = Frame::take(&mut bytes)? else { break };
-            let size = before - bytes.len();
-            if size > ALLOWANCE_BYTES {
-                self.hoarding = None;
-            }
-            if !frame.is_reply() {
-                self.serve_request(frame, size, context);
-            } else if let Some(asker) = self.asked.remove(&frame.opaque) {
-                let _ = asker.send(frame.into_owned());
+            let Some(first) = take_sized(&mut bytes)? else { break };
+            let Some(access) = &self.session.core.broker.access else {
+                self.serve_frame(first, Ok(None), context);
+                continue;
+            };
+            // Signatures are checked faster together. What is not served now is taken again later.
+            let mut ahead = bytes;
+            let more = std::iter::from_fn(|| take_sized(&mut ahead).ok()?);
+            let frames = Several::from_iter([first].into_iter().chain(more).take(CHECKS_AT_ONCE));
+            let requests = frames.iter().map(|frame| &frame.0);
+            let accounts = access.authenticate(requests, &mut self.session.account.borrow_mut());
+            for (index, (frame, account)) in frames.into_iter().zip(accounts).enumerate() {
+                if index > 0 && self.has_its_hands_full() {
+                    break;
+                } else if index > 0 {
+                    bytes = &bytes[frame.1..];
+                }
+                self.serve_frame(frame, account.map(Some), context);
             }
         }
         Ok(bytes)
     }
 
     #[inline]
-    fn serve_request(&mut self, request: Frame<'_>, size: usize, context: &mut Context<'_>) {
-        let to = ReturnAddress::of(&request);
-        let outcome = match requests::answer(&self.session, request) {
+    fn serve_frame(
+        &mut self,
+        (request, size): (Frame<'_>, usize),
+        account: Outcome<Option<Rc<Account>>>,
+        context: &mut Context<'_>,
+    ) {
+        if size > ALLOWANCE_BYTES {
+            self.hoarding = None;
+        }
+        if request.is_reply() {
+            let asker = self.asked.remove(&request.opaque);
+            return drop(asker.map(|asker| asker.send(request.into_owned())));
+        }
+        let (to, session) = (ReturnAddress::of(&request), Rc::clone(&self.session));
+        let answer =
+            account.and_then(|account| requests::answer(Call { session, request, account }));
+        let outcome = match answer {
             Ok(Answer::Stored(sending)) => {
                 self.send_bytes += size;
                 return self.sends.push_back((to, sending, size, self.now));
@@ -378,6 +402,13 @@ impl Connection {
         context.waker().wake_by_ref();
         Poll::Pending
     }
+}
+
+/// As [`Frame::take`], with the frame's size.
+#[inline]
+fn take_sized<'a>(bytes: &mut &'a [u8]) -> Result<Option<(Frame<'a>, usize)>, Malformed> {
+    let before = bytes.len();
+    Ok(Frame::take(bytes)?.map(|frame| (frame, before - bytes.len())))
 }
 
 /// Reads into the room that `buffer` has.

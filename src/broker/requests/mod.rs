@@ -11,8 +11,6 @@ mod routes;
 mod send;
 mod surplus;
 
-use std::rc::Rc;
-
 use futures_util::future::LocalBoxFuture;
 
 pub use self::locks::Locks;
@@ -22,8 +20,6 @@ pub use self::surplus::Surplus;
 use super::access::Right;
 use super::admin;
 use super::call::{Call, Outcome, Refusal, Reply};
-use super::net::Session;
-use crate::remoting::Frame;
 use crate::remoting::code::reply::REQUEST_CODE_NOT_SUPPORTED;
 use crate::remoting::code::request::*;
 
@@ -82,7 +78,7 @@ macro_rules! handle {
 macro_rules! requests {
     ($($codes:pat => $need:expr, $how:ident $handler:path;)+) => {
         #[inline]
-        fn dispatch(call: Call<'_>) -> Outcome<Answer> {
+        pub fn answer(call: Call<'_>) -> Outcome<Answer> {
             use Need::*;
             match call.request.code {
                 $($codes => {
@@ -139,13 +135,6 @@ requests! {
     GET_BROKER_CONFIG => Admin, now admin::status::settings;
     GET_ALL_TOPIC_CONFIG | GET_ALL_SUBSCRIPTIONGROUP_CONFIG | GET_ALL_CONSUMER_OFFSET
         | GET_ALL_DELAY_OFFSET | GET_ALL_MESSAGE_REQUEST_MODE => Admin, now admin::status::document;
-}
-
-#[inline]
-pub fn answer(session: &Rc<Session>, request: Frame<'_>) -> Outcome<Answer> {
-    let access = session.core.broker.access.as_ref();
-    let account = access.map(|it| it.authenticate(&request, &mut session.account.borrow_mut()));
-    dispatch(Call { session: Rc::clone(session), account: account.transpose()?, request })
 }
 
 fn unsupported(code: i32) -> Refusal {
