@@ -2,6 +2,7 @@
 
 mod broker;
 mod cli;
+mod event_loop;
 mod lab;
 mod remoting;
 

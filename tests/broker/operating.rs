@@ -1,3 +1,4 @@
+use std::fs;
 use std::net::TcpListener;
 
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
@@ -104,4 +105,22 @@ fn a_name_that_clients_could_not_use_is_refused() {
     }
     assert!(!scratch.path("store").exists());
     Broker::start(&scratch, "brokerName=mq-1.example.org").stop();
+}
+
+#[test]
+fn event_loops_and_the_background_run_where_they_are_placed() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    // Left to themselves, both keep off the first core.
+    let first = (0..).find(|&core| allowed.is_set(core)).unwrap();
+    let (_scratch, broker) = broker(&format!("reactorCpus={first} backgroundCpu={first}"));
+    let tasks = format!("/proc/{}/task", broker.process.pid().as_raw_nonzero());
+    for name in ["ring-serve-0", "ring-dispatch"] {
+        eventually(|| {
+            fs::read_dir(&tasks).unwrap().flatten().any(|task| {
+                let status = fs::read_to_string(task.path().join("status")).unwrap_or_default();
+                status.starts_with(&format!("Name:\t{name}\n"))
+                    && status.contains(&format!("Cpus_allowed_list:\t{first}\n"))
+            })
+        });
+    }
 }

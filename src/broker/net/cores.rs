@@ -12,11 +12,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringstore::Reactor;
-use rustix::thread::{CpuSet, sched_setaffinity};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::{JoinSet, LocalSet};
 
@@ -24,6 +21,7 @@ use super::{connection, next_connection};
 use crate::broker::Broker;
 use crate::broker::catalog::Catalog;
 use crate::broker::requests::Surplus;
+use crate::event_loop;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -56,8 +54,7 @@ pub struct Cores {
 }
 
 pub fn runtime() -> Result<Runtime> {
-    let mut builder = Builder::new_current_thread();
-    builder.enable_all().max_blocking_threads(2).build().context("starting an event loop")
+    event_loop::runtime().context("starting an event loop")
 }
 
 impl Cores {
@@ -89,9 +86,7 @@ impl Cores {
 }
 
 fn pin(cpu: usize) {
-    let mut cpus = CpuSet::new();
-    cpus.set(cpu);
-    if let Err(error) = sched_setaffinity(None, &cpus) {
+    if let Err(error) = event_loop::confine(&[cpu]) {
         tracing::warn!("cannot pin a thread to core {cpu}: {error}");
     }
 }
@@ -145,13 +140,10 @@ async fn serve(broker: Arc<Broker>, mut arrived: mpsc::UnboundedReceiver<Arrival
 /// A put wakes this task, which then runs after every other ready connection, so that all of their
 /// sends share the commit.
 async fn commit(reactor: Reactor) -> io::Result<()> {
-    #[allow(deprecated, reason = "its successor is unsafe, and a reactor owns its descriptor")]
-    let reactor = AsyncFd::with_interest(reactor, Interest::READABLE)?;
+    let reactor = event_loop::watch(reactor)?;
     poll_fn(|context| {
-        while let Poll::Ready(ready) = reactor.poll_read_ready(context) {
-            ready?.clear_ready();
-        }
-        reactor.get_ref().turn(context.waker()).map_or(Poll::Ready(Ok(())), |()| Poll::Pending)
+        event_loop::turn(&reactor, context)?;
+        Poll::Pending
     })
     .await
 }

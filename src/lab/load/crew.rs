@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringstore::Store;
-use rustix::thread::{CpuSet, sched_setaffinity, set_current_timer_slack};
+use rustix::thread::set_current_timer_slack;
 use rustix::time::ClockId;
 
+use crate::event_loop;
 use crate::lab::options::Cores;
 use crate::lab::{machine, meter};
 
@@ -62,12 +63,8 @@ impl Crew {
         let placed = |index: u64| -> Result<Duration> {
             let own =
                 self.cores.get(index as usize).filter(|_| self.pins && threads <= self.cores());
-            let mut set = CpuSet::new();
-            own.map_or(&self.cores[..], std::slice::from_ref)
-                .iter()
-                .for_each(|&core| set.set(core));
             // Both only sharpen the measurement, and a sandbox may refuse them.
-            let _ = sched_setaffinity(None, &set);
+            let _ = event_loop::confine(own.map_or(&self.cores[..], std::slice::from_ref));
             let _ = set_current_timer_slack(NonZero::new(1000));
             work(index)?;
             Ok(machine::cpu_time(ClockId::ThreadCPUTime))

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -12,10 +12,10 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::producer::{NAP_NANOS_MAX, Pause, Producer, Target};
+use crate::event_loop::{self, turn, watch};
 use crate::lab::meter;
 
 static HAS_URING: LazyLock<bool> = LazyLock::new(|| io_uring::IoUring::new(2).is_ok());
@@ -62,25 +62,8 @@ pub fn run<'a, T: Target>(
     if *HAS_URING {
         tokio_uring::Runtime::new(&tokio_uring::builder())?.block_on(work)
     } else {
-        plain()?.block_on(work)
+        event_loop::runtime()?.block_on(work)
     }
-}
-
-/// A tokio runtime on this thread.
-pub fn plain() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
-#[allow(deprecated, reason = "its successor is unsafe, and an owned descriptor is sound")]
-fn watch<T: AsRawFd>(owner: T) -> io::Result<AsyncFd<T>> {
-    AsyncFd::with_interest(owner, Interest::READABLE)
-}
-
-fn turn(reactor: &AsyncFd<Reactor>, context: &mut Context<'_>) -> io::Result<()> {
-    while let Poll::Ready(ready) = reactor.poll_read_ready(context) {
-        ready?.clear_ready();
-    }
-    reactor.get_ref().turn(context.waker()).map_err(io::Error::other)
 }
 
 /// A timer that is finer than tokio's millisecond, and does not spin.
