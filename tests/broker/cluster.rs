@@ -12,35 +12,41 @@ use crate::server::{Broker, eventually};
 use crate::support::{PROGRAM, Ran, Scratch, skip};
 use crate::wire::{Frame, TIMEOUT, held_pull, pull, request, send};
 
-/// Agrees to everything, and tells slaves of the last master that registered.
-struct NameServer {
+/// Stands in for a NameServer or a Java master.
+struct Peer {
     address: String,
     requests: Receiver<Frame>,
 }
 
-impl NameServer {
-    fn start() -> Self {
+impl Peer {
+    fn answering(answer: impl FnMut(&Frame) -> Frame + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, (sender, requests)) =
             (listener.local_addr().unwrap().to_string(), mpsc::channel());
-        let master = Arc::new(Mutex::new(json!({})));
+        let answer = Arc::new(Mutex::new(answer));
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (sender, master) = (sender.clone(), Arc::clone(&master));
+                let (sender, answer) = (sender.clone(), Arc::clone(&answer));
                 std::thread::spawn(move || {
                     while let Ok(asked) = Frame::read(&mut stream) {
-                        let (fields, mut master) = (&asked.fields, master.lock().unwrap());
-                        if asked.code == 103 && fields["brokerId"] == "0" {
-                            *master = json!({"masterAddr": fields["brokerAddr"], "haServerAddr": fields["haServerAddr"]});
-                        }
-                        let reply =
-                            Frame { opaque: asked.opaque, flag: 1, ..request(0, master.clone()) };
+                        let reply = answer.lock().unwrap()(&asked);
+                        let reply = Frame { opaque: asked.opaque, flag: 1, ..reply };
                         let _ = (sender.send(asked), stream.write_all(&reply.bytes()));
                     }
                 });
             }
         });
         Self { address, requests }
+    }
+
+    /// Agrees to everything, and tells slaves of `master`, or of the last one that registered.
+    fn name_server(mut master: Value) -> Self {
+        Self::answering(move |Frame { code, fields, .. }| {
+            if *code == 103 && fields["brokerId"] == "0" {
+                master = json!({"masterAddr": fields["brokerAddr"], "haServerAddr": fields["haServerAddr"]});
+            }
+            request(0, master.clone())
+        })
     }
 
     fn until(&self, is_it: impl Fn(&Frame) -> bool) -> Frame {
@@ -54,7 +60,7 @@ fn topics(registration: &Frame) -> Value {
 
 #[test]
 fn the_broker_keeps_every_name_server_told() {
-    let (scratch, servers) = (Scratch::new(), [NameServer::start(), NameServer::start()]);
+    let (scratch, servers) = (Scratch::new(), [json!({}), json!({})].map(Peer::name_server));
     scratch.write("acl.toml", "[self]\nsecret = 's'\nadmin = true");
     let (first, second) = (&servers[0].address, &servers[1].address);
     let broker = Broker::start(
@@ -82,7 +88,7 @@ fn the_broker_keeps_every_name_server_told() {
 
 #[test]
 fn a_slave_finds_its_master_serves_reads_and_takes_over() {
-    let (names, here, there) = (NameServer::start(), Scratch::new(), Scratch::new());
+    let (names, here, there) = (Peer::name_server(json!({})), Scratch::new(), Scratch::new());
     let common =
         format!("namesrvAddr={} 'messageDelayLevel=10ms 1h' slaveTimeout=60s", names.address);
     let master = Broker::start(&here, &format!("{common} brokerRole=SYNC_MASTER haListenPort=0"));
@@ -118,6 +124,42 @@ fn a_slave_finds_its_master_serves_reads_and_takes_over() {
     slave.stop();
     let promoted = Broker::start(&there, "messageDelayLevel=10ms");
     assert_eq!(promoted.client().ok(held_pull("t", 2)).bodies(), ["later"]);
+}
+
+#[test]
+fn a_java_masters_offsets_are_taken_once_the_log_behind_them_is_here() {
+    let scratch = Scratch::new();
+    scratch.feed("put master -t t", "one").ok();
+    let end = scratch.run("stat master --json").objects()[0]["log_end"].as_u64().unwrap();
+    let log = std::fs::read(scratch.path("master/commitlog/00000000000000000000")).unwrap();
+    let chunk = |len: usize| [&[0; 8][..], &(len as u32).to_be_bytes(), &log[..len]].concat();
+    let master = Peer::answering(move |asked| {
+        let body = match asked.code {
+            21 => json!({"topicConfigTable": {"empty": {"topicName": "empty"}}}),
+            28 => json!({"table": {"commitLogMaxOffset": end.to_string()}}),
+            43 => json!({"offsetTable": {"t@g": {"0": 1}}}),
+            45 => json!({"offsetTable": {"1": 1}}),
+            _ => json!({}),
+        };
+        request(0, json!({})).body(body.to_string())
+    });
+    let port = TcpListener::bind("127.0.0.1:0").unwrap();
+    let names = Peer::name_server(
+        json!({"masterAddr": master.address, "haServerAddr": port.local_addr().unwrap()}),
+    );
+    let slave = Broker::start(&scratch, &format!("namesrvAddr={} brokerRole=SLAVE", names.address));
+    let mut stream = port.accept().unwrap().0;
+    stream.write_all(&chunk(0)).unwrap();
+
+    let round = || [(); 5].map(|()| master.until(|_| true).code);
+    assert_eq!(round(), [21, 201, 43, 45, 28]);
+    let mut client = slave.client();
+    client.ok(request(351, json!({"topic": "empty"})));
+    let mut offsets =
+        || [43, 45].map(|code| client.ok(request(code, json!({}))).json()["offsetTable"].take());
+    assert_eq!(offsets(), [json!({}), json!({})]);
+    stream.write_all(&chunk(end as usize)).unwrap();
+    eventually(|| offsets() == [json!({"t@g": {"0": 1}}), json!({"1": 1})]);
 }
 
 /// In a network of its own, whose only device is loopback, with a second address on it.

@@ -1,35 +1,34 @@
-//! A place in a RocketMQ cluster: registering with its NameServers, and as the slave of a Java
-//! master, copying what the replication stream does not carry.
+//! A place in a RocketMQ cluster: registering with its NameServers, which name a slave's master.
 
-use std::sync::Arc;
+mod java_master;
+
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use ringstore::{BrokerSettings, ConfigDocument, Error, Store};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::admin::status::DOCUMENTS;
-use super::{Broker, unix_ms, wrong_setting};
+use super::{Broker, lock, unix_ms, wrong_setting};
 use crate::remoting::Frame;
 use crate::remoting::client::Client;
-use crate::remoting::code::request::{GET_BROKER_RUNTIME_INFO, REGISTER_BROKER, UNREGISTER_BROKER};
+use crate::remoting::code::request::{REGISTER_BROKER, UNREGISTER_BROKER};
 
 /// A NameServer forgets a broker after 120 s, and when it restarts.
 const REGISTER_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an operator's request, or a stop, waits for NameServers.
 const PATIENCE: Duration = Duration::from_secs(2);
-const COPY_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Registrations {
     /// Each NameServer, and how many changes of the topics it has been told of, or could not be.
     servers: Vec<(String, watch::Sender<Option<u64>>)>,
     changes: watch::Sender<u64>,
     /// Where a slave's master answers requests.
-    master: watch::Sender<Option<String>>,
+    master: Mutex<Option<String>>,
     /// Whether the settings leave it to the NameServers to name a slave's master.
     pub learns_master: bool,
 }
@@ -80,7 +79,7 @@ pub fn start(broker: &Arc<Broker>, tasks: &mut JoinSet<()>) {
     if broker.is_slave {
         let broker = Arc::clone(broker);
         tasks.spawn(async move {
-            broker.stopping.run_until_cancelled(copy_config(&broker)).await;
+            broker.stopping.run_until_cancelled(java_master::copy_config(&broker)).await;
         });
     }
 }
@@ -161,7 +160,7 @@ async fn register(
         return Ok(true);
     }
     if let Some((master, stream)) = reply.field("masterAddr").zip(reply.field("haServerAddr")) {
-        broker.registrations.master.send_replace(Some(master.to_owned()));
+        *lock(&broker.registrations.master) = Some(master.to_owned());
         // As in RocketMQ, an address in the settings goes before the NameServer's.
         if broker.registrations.learns_master {
             broker.store.set_master_address(stream)?;
@@ -169,53 +168,4 @@ async fn register(
     }
     Ok(replication.master.is_some_and(|master| master.connected)
         && reply.field("masterAddr").is_some())
-}
-
-async fn copy_config(broker: &Broker) {
-    let (mut client, mut trouble) = (Client::new("", None), Trouble::default());
-    loop {
-        let master = broker.store.replication().master;
-        let is_needed = master.is_some_and(|master| master.connected && !master.is_ringstore);
-        if is_needed {
-            trouble.note(
-                "copying the master's topics, groups and offsets",
-                copy_once(broker, &mut client).await,
-            );
-        }
-        sleep(if is_needed { COPY_INTERVAL } else { COPY_INTERVAL / 8 }).await;
-    }
-}
-
-async fn copy_once(broker: &Broker, client: &mut Client) -> Result<()> {
-    let address = broker.registrations.master.borrow().clone();
-    let address = address.context("no NameServer has named the master; set namesrvAddr")?;
-    if client.address != address {
-        *client = Client::new(&address, None);
-    }
-    client.set_credentials(broker.own_credentials());
-    for (code, document) in DOCUMENTS {
-        let reply = client.expect(Frame::new(code)).await?;
-        // A delay offset says that copies are in the log. Taken before they are in ours, it would
-        // make a promoted slave skip them. The same goes for a consumer's retries.
-        let depends_on_log =
-            matches!(document, ConfigDocument::ConsumerOffsets | ConfigDocument::DelayOffsets);
-        if !depends_on_log || has_caught_up(broker, client).await? {
-            broker.store.import_config(document, &reply.body)?;
-        }
-    }
-    Ok(())
-}
-
-/// Waits a while for this slave to hold all that its master has now.
-async fn has_caught_up(broker: &Broker, client: &mut Client) -> Result<bool> {
-    let status = client.expect(Frame::new(GET_BROKER_RUNTIME_INFO)).await?;
-    let status: Value = serde_json::from_slice(&status.body)?;
-    let end = status["table"]["commitLogMaxOffset"].as_str().and_then(|end| end.parse().ok());
-    let end: u64 = end.context("the master's status has no commitLogMaxOffset")?;
-    let caught_up = async {
-        while broker.store.metrics().durable.0 < end {
-            sleep(COPY_INTERVAL / 100).await;
-        }
-    };
-    Ok(timeout(REGISTER_INTERVAL, caught_up).await.is_ok())
 }
