@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::requests::{bounds, stored};
 use super::{Broker, unix_ms};
 
 const DELAY: &str = "DELAY";
@@ -33,13 +34,20 @@ pub fn schedule<'a>(
     level: u32,
 ) -> Message<'a> {
     let level = level.min(broker.settings.delays().len() as u32);
-    let message =
-        [DELAY, REAL_TOPIC, REAL_QUEUE].into_iter().fold(message, Message::without_property);
-    message
-        .property(DELAY, itoa::Buffer::new().format(level))
-        .property(REAL_TOPIC, topic)
-        .property(REAL_QUEUE, itoa::Buffer::new().format(queue))
+    let message = with_property(message, DELAY, itoa::Buffer::new().format(level));
+    let message = with_property(message, REAL_TOPIC, topic);
+    with_property(message, REAL_QUEUE, itoa::Buffer::new().format(queue))
         .to(SCHEDULE_TOPIC, level - 1)
+}
+
+/// Removing a property copies all the others, and nearly always it is absent or right already.
+fn with_property<'a>(message: Message<'a>, name: &str, value: &str) -> Message<'a> {
+    let present = message.properties().filter(|pair| pair.0 == name.as_bytes()).last();
+    match present.map(|pair| pair.1 == value.as_bytes()) {
+        Some(true) => message,
+        Some(false) => message.without_property(name).property(name, value),
+        None => message.property(name, value),
+    }
 }
 
 /// The topic that a stored message is meant for.
@@ -93,10 +101,9 @@ async fn watch(
             .store
             .wait_any_async(&[Position::new(SCHEDULE_TOPIC, queue, end)], Duration::MAX)
             .await?;
-        let bounds = ReadRequest::new(SCHEDULE_TOPIC, queue, end).max_messages(0);
-        match broker.store.read_async(&bounds).await {
+        match bounds(&broker.store, SCHEDULE_TOPIC, queue).await {
             Ok(bounds) => end = bounds.end.0,
-            Err(error) => tracing::error!("delay level {}: {error}", queue + 1),
+            Err(refusal) => tracing::error!("delay level {}: {}", queue + 1, refusal.remark),
         }
         let _ = sightings.send((end, Instant::now()));
         sleep(apart).await;
@@ -180,7 +187,7 @@ impl Level {
             (ripe, rest) = rest.split_at(rest.partition_point(|message| due(message) <= now));
             let copies = ripe.iter().filter_map(|message| copy(broker, message).transpose());
             let copies: Vec<_> = copies.collect::<ringstore::Result<_>>()?;
-            super::requests::stored(broker.store.put_batch_async(&copies).await)?;
+            stored(broker.store.put_batch_async(&copies).await)?;
             // The offset must not reach the disk before the copies do.
             broker.store.flush_async().await?;
             self.next = ripe.last().map_or(self.next, |last| last.queue_offset().0 + 1);

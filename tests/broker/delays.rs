@@ -14,12 +14,14 @@ fn a_delayed_message_waits_in_its_level_and_never_comes_early() {
     let mut client = broker.client();
     for (level, delay_ms, queue) in [("2", 400, 1), ("1", 50, 0), ("99", 70, 3)] {
         let topic = format!("level{level}");
-        client.ok(send(&topic, 0, "late").properties(&[("DELAY", level), ("TAGS", "x")]));
+        let properties = [("DELAY", level), ("TAGS", "x"), ("REAL_TOPIC", "stale")];
+        client.ok(send(&topic, 0, "late").properties(&properties));
         let copy = &client.ok(held_pull(&topic, 0)).records()[0];
         let waiting = &client
             .ok(held_pull("SCHEDULE_TOPIC_XXXX", 0).with(json!({"queueId": queue})))
             .records()[0];
         assert!(copy.stored_ms >= waiting.stored_ms + delay_ms);
+        assert_eq!(waiting.properties["DELAY"], (queue + 1).to_string());
         assert_eq!(
             (&waiting.properties["REAL_TOPIC"], &*waiting.properties["REAL_QID"]),
             (&topic, "0")
