@@ -77,6 +77,8 @@ impl Server {
         let Self { broker, listeners, cores, runtime } = self;
         let served = runtime.block_on(async {
             let mut tasks = JoinSet::new();
+            // Only this can fail, and the cores would wait forever for a task that has their doors.
+            delay::start(&broker, &mut tasks)?;
             for listener in listeners.remoting {
                 tasks.spawn(net::accept(Arc::clone(&broker), listener, cores.doors()));
             }
@@ -84,7 +86,6 @@ impl Server {
                 tasks.spawn(metrics::serve(Arc::clone(&broker), listener));
             }
             cluster::start(&broker, &mut tasks);
-            delay::start(&broker, &mut tasks)?;
             tasks.spawn(chores(Arc::clone(&broker)));
             tracing::info!("serving {} on {}", broker.store.dir().display(), broker.address);
 
