@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::survey::Survey;
 use crate::commit_log::{Overlay, Rules, Scan, Segments, Source, Step, Stream, UNSYNCED_BYTES_MAX};
+use crate::consume_queue::QueueFiles;
 use crate::error::Result;
 use crate::format::names;
 use crate::format::record::{self, Flaw, POSITION_BYTES};
@@ -96,15 +97,16 @@ pub fn dirt_end(segments: &Segments, range: Range<u64>) -> Result<Option<u64>> {
 /// than the last good record, and that RocketMQ had flushed, shows damage.
 fn java_made_durable(survey: &Survey, dirt: Range<u64>, last_ms: i64) -> Result<bool> {
     let segments = &*survey.segments;
+    let all_was_flushed = survey.closed && !java_ended_log_at(survey, dirt.start, last_ms)?;
     let mut stream = Stream::new(segments, Overlay::default(), dirt.end);
     let header_fits = dirt.start + POSITION_BYTES as u64 <= segments.end_of(dirt.start);
-    if survey.closed && header_fits && dirt.start > 0 {
+    if all_was_flushed && header_fits && dirt.start > 0 {
         let header = stream.bytes(dirt.start, POSITION_BYTES)?;
         if header.is_some_and(|header| record::claims_position(header, dirt.start)) {
             return Ok(true);
         }
     }
-    let flushed_before = if survey.closed { i64::MAX } else { survey.java.log_ms.get() };
+    let flushed_before = if all_was_flushed { i64::MAX } else { survey.java.log_ms.get() };
     let mut scan = Scan::new(segments, stream, dirt, Rules::Stored);
     loop {
         match scan.step()? {
@@ -114,6 +116,29 @@ fn java_made_durable(survey: &Survey, dirt: Range<u64>, last_ms: i64) -> Result<
             Step::Record(_) => {}
             Step::Flaw(_) => scan.skip_flaw()?,
             Step::End => return Ok(false),
+        }
+    }
+}
+
+/// Whether the log ended at `end` when RocketMQ stopped cleanly. Such a stop leaves every message in
+/// its queue, so where the queues end too, what follows is a tail that it cut after an earlier crash.
+fn java_ended_log_at(survey: &Survey, end: u64, last_ms: i64) -> Result<bool> {
+    if survey.java.log_ms.get() > last_ms {
+        return Ok(false);
+    }
+    let segments = &*survey.segments;
+    let queues = QueueFiles::new(segments.files.clone(), survey.state.sizes.queue_file_bytes);
+    // Queues that cannot be read prove nothing, and `dump` must do without them.
+    let queued_end = queues.ends().unwrap_or_default().iter().map(|queue| queue.2.end()).max();
+    let Some(queued_end) = queued_end.filter(|&queued_end| queued_end <= end) else {
+        return Ok(false);
+    };
+    let stream = Stream::new(segments, Overlay::default(), end);
+    let mut scan = Scan::new(segments, stream, queued_end..end, Rules::Stored);
+    loop {
+        match scan.step()? {
+            Step::Record(record) if !record.transaction().is_queued() => {}
+            step => return Ok(matches!(step, Step::End)),
         }
     }
 }

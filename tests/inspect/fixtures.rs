@@ -5,7 +5,9 @@ use std::fs;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ringstore::{FindRequest, Message, ReadRequest, Settings, Store, StoredMessage, inspect};
+use ringstore::{
+    Error, FindRequest, Message, ReadRequest, Settings, Store, StoredMessage, inspect,
+};
 use serde_json::{Value, json};
 
 use crate::stores::*;
@@ -155,6 +157,50 @@ fn a_repair_of_a_sound_store_keeps_all_of_it() {
         assert!(repair.lost_ranges.is_empty() && repair.lost_messages.is_empty(), "{repair:#?}");
         assert_sound(&fixture.dir);
         assert_account(&Store::open(&fixture.dir, Settings::new()).unwrap(), &fixture);
+    }
+}
+
+/// RocketMQ erases nothing, so after a crash, a restart and a clean stop that tail is still there.
+#[test]
+fn a_tail_that_rocketmq_cut_before_a_clean_stop_is_no_damage() {
+    for name in ["5.5.1-clean", "4.9.8-clean"] {
+        // A record with no more than its header, and a whole one behind a lost one.
+        for is_whole in [false, true] {
+            let fixture = Fixture::unpack(name);
+            let mut record = scan_all(&fixture.dir).0.pop().unwrap().record().to_vec();
+            let end = fixture.lines("log")[0]["max_offset"].as_u64().unwrap();
+            let at = if is_whole { end + 200 } else { end };
+            record[28..36].copy_from_slice(&at.to_be_bytes());
+            overwrite_log(&fixture.dir, at, if is_whole { &record } else { &record[..60] });
+
+            assert_eq!(assert_sound(&fixture.dir).log_end.0, end);
+            with_both_openers(&fixture.dir, &Settings::new(), |it| assert_account(it, &fixture));
+            assert_eq!(files_in(fixture.dir.join("ringstore.set-aside")).len(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_last_record_that_rocketmq_had_at_a_clean_stop_is_never_cut() {
+    for name in ["5.5.1-clean", "4.9.8-clean"] {
+        // The checkpoint vouches for any record, and a queue for its own. With neither, nothing says
+        // that it was cut.
+        for lost in [&[][..], &["checkpoint"], &["checkpoint", "consumequeue"]] {
+            let fixture = Fixture::unpack(name);
+            let mut records = fixture.lines("message");
+            records.extend(fixture.lines("unqueued").into_iter().filter(|_| lost.is_empty()));
+            let last = records.iter().filter_map(|line| line["log_offset"].as_u64()).max().unwrap();
+            for path in lost.iter().map(|name| fixture.dir.join(name)) {
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+            }
+            flip_log_bit(&fixture.dir, last + 5);
+            let open = || Store::open(&fixture.dir, Settings::new());
+            let opened = untouched(&fixture.dir.join("commitlog"), open);
+            assert!(
+                matches!(opened, Err(Error::Damaged { at, .. }) if at == last % SEGMENT_BYTES),
+                "without {lost:?}: {opened:?}"
+            );
+        }
     }
 }
 
