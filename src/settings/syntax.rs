@@ -240,17 +240,24 @@ impl Syntax for Address {
     }
 }
 
+/// As many as the kernel's `cpu_set_t` holds.
+const CPUS_MAX: usize = 1024;
+
 pub struct CpuList;
 
 impl Syntax for CpuList {
     type Value = Vec<usize>;
 
     fn parse(&self, text: &str) -> Option<Vec<usize>> {
-        let cpu = |text: &str| text.trim().parse::<u16>().ok().map(usize::from);
+        let cpu = |text: &str| text.trim().parse::<usize>().ok().filter(|&cpu| cpu < CPUS_MAX);
         let mut cpus = Vec::new();
-        for part in text.split(',').take(1024) {
+        for part in text.split(',') {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            cpus.extend(cpu(first)?..=cpu(last)?.min(1024));
+            let range = cpu(first)?..=cpu(last)?;
+            if range.is_empty() || cpus.len() >= CPUS_MAX {
+                return None;
+            }
+            cpus.extend(range);
         }
         Some(cpus)
     }
@@ -264,6 +271,6 @@ impl Syntax for CpuList {
     }
 
     fn allows(&self, value: &Vec<usize>) -> bool {
-        !value.is_empty() && value.iter().all(|&cpu| cpu < 1024)
+        !value.is_empty() && value.iter().all(|&cpu| cpu < CPUS_MAX)
     }
 }

@@ -70,6 +70,8 @@ fn unknown_keys_and_bad_values_are_named_and_create_nothing() {
         ("writesInFlight", "0"),
         ("memoryBudget", "-1"),
         ("fileReservedTime", ""),
+        ("reactorCpus", "0,4-2"),
+        ("reactorCpus", "0,2000"),
         ("retentionBytes", "99999999999999999999999"),
     ] {
         let error = Settings::new().set(key, value).unwrap_err();
