@@ -23,6 +23,7 @@ pub const TABLE: &str = "ringstore.checkpoint";
 pub const LIVE_PAGE: &str = "ringstore.live";
 pub const HISTORY: &str = "ringstore.history";
 pub const REPAIRED: &str = "ringstore.repaired";
+pub const LOST_ENDS: &str = "ringstore.lost-ends";
 pub const STAGING: &str = "ringstore.staging";
 pub const SET_ASIDE: &str = "ringstore.set-aside";
 /// Lives in `commitlog/` on purpose: RocketMQ refuses a directory with a stray file there.

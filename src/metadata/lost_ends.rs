@@ -3,12 +3,10 @@
 
 use super::control::{TABLE_BYTES_MAX, decode};
 use crate::error::Result;
-use crate::format::names::QueueKey;
+use crate::format::names::{LOST_ENDS, QueueKey};
 use crate::format::queue_entry::QueueEntry;
 use crate::format::state;
 use crate::io::Files;
-
-const NAME: &str = "ringstore.lost-ends";
 
 /// A queue, its next offset and its last entry.
 pub type LostEnd = (QueueKey, u64, QueueEntry);
@@ -18,11 +16,13 @@ type Row = (String, u32, u64, u64, u32);
 
 /// What an interrupted recovery saved.
 pub fn read_lost_ends(files: &Files) -> Result<Vec<LostEnd>> {
-    let Some(bytes) = files.read(files.path(NAME), TABLE_BYTES_MAX)? else { return Ok(Vec::new()) };
+    let Some(bytes) = files.read(files.path(LOST_ENDS), TABLE_BYTES_MAX)? else {
+        return Ok(Vec::new());
+    };
     let end = |(topic, queue, next, log_offset, size): Row| {
         (QueueKey::new(&topic, queue), next, QueueEntry::new(log_offset, size, 0).as_lost())
     };
-    Ok(decode::<Vec<Row>>(&bytes, files.path(NAME))?.into_iter().flatten().map(end).collect())
+    Ok(decode::<Vec<Row>>(&bytes, files.path(LOST_ENDS))?.into_iter().flatten().map(end).collect())
 }
 
 pub fn write_lost_ends(files: &Files, ends: &[LostEnd]) -> Result<()> {
@@ -30,10 +30,10 @@ pub fn write_lost_ends(files: &Files, ends: &[LostEnd]) -> Result<()> {
         (key.topic.to_string(), key.queue, *next, last.log_offset(), last.size())
     };
     let rows: Vec<Row> = ends.iter().map(row).collect();
-    files.install(&files.path(NAME), |file| file.write(&state::encode_frame(&rows), 0))
+    files.install(&files.path(LOST_ENDS), |file| file.write(&state::encode_frame(&rows), 0))
 }
 
 /// Removes the file, once the queue files show those ends again.
 pub fn forget_lost_ends(files: &Files) -> Result<()> {
-    files.remove_durably(NAME)
+    files.remove_durably(LOST_ENDS)
 }

@@ -9,7 +9,7 @@ use crate::recovery::layout;
 
 /// What is derived goes before the log and what describes it after, so that a crash leaves either
 /// a store that opens or one that a second run finishes.
-const MOVED: [&str; 11] = [
+const MOVED: [&str; 12] = [
     names::TABLE,
     names::CONSUME_QUEUE,
     names::INDEX,
@@ -17,6 +17,7 @@ const MOVED: [&str; 11] = [
     names::CONFIG,
     names::HISTORY,
     names::REPAIRED,
+    names::LOST_ENDS,
     names::JAVA_CHECKPOINT,
     names::ABORT,
     names::LIVE_PAGE,

@@ -116,7 +116,9 @@ fn refused_until_reseeded(master: &Store, dir: &Path, reason: &str) {
     let queues = slave.queues(None).unwrap();
     slave.close().unwrap();
 
+    plant(dir, "ringstore.lost-ends", "");
     let kept = ringstore::reseed(dir).unwrap();
+    assert!(kept.join("ringstore.lost-ends").exists());
     assert!(segments(&kept) == before);
     assert_eq!(Store::open_read_only(&kept, small()).unwrap().queues(None).unwrap(), queues);
     assert_identical(master, &slave_of(&address_of(master), dir));
