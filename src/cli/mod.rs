@@ -124,6 +124,11 @@ impl fmt::Display for WrongCall {
 
 impl std::error::Error for WrongCall {}
 
+/// Such an error is taken for a reader of standard output that has seen enough, and is a success.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
 const DAMAGE_HINT: &str =
     "hint: `ringstore verify DIR` names all damage, and `ringstore repair DIR` salvages the rest";
 
@@ -145,10 +150,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        if error
-            .downcast_ref()
-            .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if is_broken_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         let _ = writeln!(io::stderr(), "error: {error:#}");

@@ -268,6 +268,27 @@ fn a_broker_that_fails_or_cheats_is_found_out() {
 }
 
 #[test]
+fn a_connection_that_breaks_under_a_write_is_a_failure() {
+    // It answers ahead and hangs up, so the client goes on writing and never reads the end.
+    let reply = |opaque| {
+        let header = json!({"code": 0, "flag": 1, "opaque": opaque, "extFields": {"offset": "0"}});
+        let (header, len) = (header.to_string(), header.to_string().len() as u32);
+        [&(len + 4).to_be_bytes(), &len.to_be_bytes(), header.as_bytes()].concat()
+    };
+    let replies = Vec::from_iter((1..=500).flat_map(reply));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("bench --broker {} --topic t --queues 501", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(&replies));
+            let _ = stream.shutdown(std::net::Shutdown::Write);
+        }
+    });
+    let err = Lab::new().ends(1, &line).1;
+    assert!(err.contains("request 30 to"), "{err}");
+}
+
+#[test]
 fn what_a_client_cannot_do_is_refused_before_it_connects() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();

@@ -5,10 +5,11 @@ use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::wrong_call;
+use crate::cli::is_broken_pipe;
 use crate::lab::ceiling::Ceiling;
 use crate::lab::plan::Trial;
 use crate::lab::result::{Outcome, Second};
@@ -78,7 +79,11 @@ impl Session {
         };
         self.line.finish_and_clear();
         self.line.reset();
-        let mut outcome = measured?;
+        let mut outcome = match measured {
+            // It is a broker's connection that broke, which must not pass for a closed output.
+            Err(error) if is_broken_pipe(&error) => bail!("{error:#}"),
+            measured => measured?,
+        };
 
         let dir = self.site.iter().map(|(_, dir)| dir.to_string_lossy().into_owned());
         let start = ["ringstore".into(), "bench".into()].into_iter().chain(dir);
