@@ -1,4 +1,4 @@
-//! The bytes of every file in a store: RocketMQ's, and the two that ringstore adds. No I/O.
+//! The bytes of every file in a store: RocketMQ's, and those that ringstore adds. No I/O.
 
 pub mod catalog;
 pub mod checkpoint;

@@ -1,7 +1,7 @@
-//! The two files that ringstore adds: its state and its checkpoint table.
+//! Ringstore's state and its checkpoint table, and the frame that holds them and its other files.
 //!
-//! Each is a frame: a magic, the format version, the payload's length and CRC-32, and a postcard
-//! payload. Any change to these structs is a new format version.
+//! A frame is a magic, the format version, the payload's length, a postcard payload, and the CRC-32
+//! of all that. Any change to these structs is a new format version.
 
 use std::ops::Range;
 

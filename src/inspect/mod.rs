@@ -13,6 +13,7 @@ pub use self::verify::{Problem, Verification, verify};
 use crate::error::{Error, Result};
 use crate::format::{config_json, names};
 use crate::io::Files;
+use crate::metadata::CONFIG_BYTES_MAX;
 
 /// Calls `$call::<Document>(..., file name)` for each file under `config/`, up to the first error.
 macro_rules! each_config {
@@ -46,8 +47,7 @@ fn serialize_path<S: serde::Serializer>(path: &std::path::Path, to: S) -> Result
 
 /// What is wrong with one file under `config/`, if it is there. Its backup plays no part.
 fn config_fault<T: DeserializeOwned>(files: &Files, name: &str) -> Result<Option<String>> {
-    const FILE_BYTES_MAX: u64 = 256 << 20;
-    match files.read(files.path(names::CONFIG).join(name), FILE_BYTES_MAX) {
+    match files.read(files.path(names::CONFIG).join(name), CONFIG_BYTES_MAX) {
         Err(Error::Damaged { reason, .. }) => Ok(Some(reason)),
         read => {
             Ok(read?.and_then(|bytes| Some(config_json::parse::<T>(&bytes).err()?.to_string())))

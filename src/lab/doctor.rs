@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use super::machine::{self, Device, Machine};
-use super::options::{self, Cores};
+use super::options::{Cores, size_in};
 use super::scratch::{self, Site};
 use super::units;
 
@@ -141,18 +141,14 @@ fn seccomp(is_filtered: bool, is_uring_refused: bool) -> Finding {
     }
 }
 
-fn size_of(settings: &Settings, key: &str) -> Option<u64> {
-    options::size(&settings.get(key)?).ok()
-}
-
 fn locked_memory(settings: &Settings) -> Finding {
     let Some(limit) = getrlimit(Resource::Memlock).current else {
         return Finding::new("memlock", "unlimited", None);
     };
     // Each reactor registers the tail buffer, which is about a quarter of the budget.
     let listed = Cores::in_setting(settings, "reactorCpus").len().max(1) as u64;
-    let reactors = size_of(settings, "reactors").unwrap_or(listed);
-    let needed = size_of(settings, "memoryBudget").unwrap_or(0) / 4 * reactors;
+    let reactors = size_in(settings, "reactors").unwrap_or(listed);
+    let needed = size_in(settings, "memoryBudget").unwrap_or(0) / 4 * reactors;
     let is_short = settings.get("registeredBuffers").as_deref() == Some("true") && limit < needed;
     let fix = "raise `ulimit -l` (LimitMEMLOCK= in systemd), or set registeredBuffers=false";
     let (limit, needed) = (units::bytes(limit), units::bytes(needed));
@@ -209,7 +205,7 @@ fn write_cache(machine: &Machine) -> Finding {
 }
 
 fn free_space(free_bytes: u64, settings: &Settings) -> Finding {
-    let segment_bytes = size_of(settings, "mappedFileSizeCommitLog").unwrap_or(SEGMENT_BYTES);
+    let segment_bytes = size_in(settings, "mappedFileSizeCommitLog").unwrap_or(SEGMENT_BYTES);
     let fix = "make room for three segments, or lower mappedFileSizeCommitLog";
     let is_short = free_bytes < SEGMENTS_WANTED * segment_bytes;
     Finding::new("free space", units::bytes(free_bytes), is_short.then_some(fix))

@@ -264,6 +264,11 @@ pub fn size(text: &str) -> Result<u64> {
     Ok(parsed.context("expected a size such as 512, 4KiB or 1GB")?.0)
 }
 
+/// The number that a store's setting has, unless that is `auto` or `off`.
+pub fn size_in(settings: &Settings, key: &str) -> Option<u64> {
+    size(&settings.get(key)?).ok()
+}
+
 pub fn span(text: &str) -> Result<Duration> {
     let parsed = humantime::parse_duration(text).ok().filter(|span| *span <= SPAN_MAX);
     parsed.context("expected a time such as 500ms, 10s or 2min, of at most 30 days")

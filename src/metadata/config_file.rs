@@ -11,7 +11,7 @@ use crate::format::names;
 use crate::io::Files;
 use crate::sync::{AtomicU64, Mutex, Ordering};
 
-const FILE_BYTES_MAX: u64 = 256 << 20;
+pub const CONFIG_BYTES_MAX: u64 = 256 << 20;
 
 pub struct ConfigFile<T> {
     files: Files,
@@ -46,7 +46,7 @@ impl<T: Config> ConfigFile<T> {
         let (mut found, mut problem) = (None, None);
         // A writer in another process renames both. Looking at the main file again covers that.
         for path in [&main, &backup, &main] {
-            let Some(bytes) = files.read(path.clone(), FILE_BYTES_MAX)? else { continue };
+            let Some(bytes) = files.read(path.clone(), CONFIG_BYTES_MAX)? else { continue };
             match config_json::parse(&bytes) {
                 Ok(document) => {
                     found = Some((document, *path == main));
@@ -126,7 +126,7 @@ impl<T: Config> Document for ConfigFile<T> {
 
     fn reload(&self) -> Result<()> {
         let mut reloaded_from = self.reloaded_from.lock();
-        let main = self.files.read(paths(&self.files, self.name).0, FILE_BYTES_MAX)?;
+        let main = self.files.read(paths(&self.files, self.name).0, CONFIG_BYTES_MAX)?;
         // Comparing costs a fraction of parsing, and unlike a file's times it misses no change.
         if main.is_some() && main == *reloaded_from {
             return Ok(());

@@ -7,7 +7,7 @@ mod lost_ends;
 mod offsets;
 mod repaired;
 
-pub use self::config_file::{ConfigFile, Document};
+pub use self::config_file::{CONFIG_BYTES_MAX, ConfigFile, Document};
 pub use self::control::{
     JavaCheckpointFile, StateFile, is_stamped, read_table, stamp, write_table,
 };

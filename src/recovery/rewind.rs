@@ -41,7 +41,7 @@ pub fn cut_back(writer: &Writer, cut: u64) -> Result<PathBuf> {
 pub fn start_at(writer: &Writer, start: u64, queues: Vec<QueueRow>) -> Result<()> {
     let segments = &*writer.shelf.segments;
     let replace_segments = || {
-        segments.list()?.into_iter().rev().try_for_each(|old| segments.remove(old))?;
+        torn_tail::remove_from(segments, 0)?;
         segments.restart_at(start);
         segments.prepare(start)
     };

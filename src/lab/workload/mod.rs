@@ -18,7 +18,7 @@ use super::ceiling::Ceiling;
 use super::load::{self, DiskCap, Extent, Load, Payloads, Schedule};
 use super::machine::{self, KernelIo, Machine};
 use super::meter::Meter;
-use super::options::{self, Options, Workload};
+use super::options::{Options, Workload, size_in};
 use super::plan::Trial;
 use super::result::{Outcome, Second};
 use super::{interrupt, units};
@@ -241,12 +241,11 @@ fn within_disk(
     options: &Options,
     disk_bytes: u64,
 ) -> Result<(Settings, u64)> {
-    let size = |settings: &Settings, key| options::size(&settings.get(key)?).ok();
     let fitting = || {
         let holds_a_record = (2 * options.size.most + (128 << 10)).next_power_of_two();
         (1 << (disk_bytes / 8).clamp(1, SEGMENT_BYTES).ilog2()).max(holds_a_record)
     };
-    let segment_bytes = size(&settings, "mappedFileSizeCommitLog").unwrap_or_else(fitting);
+    let segment_bytes = size_in(&settings, "mappedFileSizeCommitLog").unwrap_or_else(fitting);
     ensure!(
         disk_bytes >= 3 * segment_bytes,
         "{} of disk cannot hold three segments of {}: raise --max-disk or free some space",
@@ -256,7 +255,7 @@ fn within_disk(
     if !options.workload.reads() {
         // The segment being written and the next one have their space already.
         let retained = (disk_bytes / segment_bytes - 2) * segment_bytes;
-        let asked = size(&settings, "retentionBytes").unwrap_or(u64::MAX);
+        let asked = size_in(&settings, "retentionBytes").unwrap_or(u64::MAX);
         settings = settings.retention_bytes(asked.min(retained));
     }
     Ok((settings.segment_bytes(segment_bytes), segment_bytes))
