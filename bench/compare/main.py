@@ -27,6 +27,8 @@ def measure(row: rows.Row, number: int, disk: Path, runs: list[table.Run]) -> No
             if number > 0 and setup != best:
                 continue
             place = f"{row.name}, round {number + 1}: {side.name} {setup}"
+            if row.is_about_latency:
+                programs.await_page_reports()
             try:
                 figures = programs.run(side.program, arguments, disk)
             except Failed as error:

@@ -12,6 +12,9 @@ from process import RINGSTORE, ROOT, Figures, bench_figures, json_output, output
 PEERS = ROOT / "bench/peers/run"
 FIO_FILE_BYTES = 3 << 30
 SETTLE_SECONDS = 0.5
+# The kernel reports free pages every two seconds, for as long as it has any.
+REPORTING_SECONDS = 2.5
+REPORTING_WAITS_MAX = 24
 
 
 def build(programs: set[str]) -> None:
@@ -21,6 +24,21 @@ def build(programs: set[str]) -> None:
     own = {"ringstore", "verify", *brokers.PROGRAMS}
     for peer in sorted(name for name in programs - own if "fio" not in name):
         subprocess.run([PEERS, peer, "--help"], stdout=subprocess.DEVNULL, check=False)
+
+
+def _page_reports() -> list[str]:
+    lines = Path("/proc/interrupts").read_text().splitlines()
+    return [line for line in lines if line.endswith("reporting_vq")]
+
+
+def await_page_reports() -> None:
+    """A virtual machine may hand the last contender's memory back to its host, which stalls the
+    disk for tens of milliseconds at a time. That would decide the next one's tail latency."""
+    for _ in range(REPORTING_WAITS_MAX if _page_reports() else 0):
+        before = _page_reports()
+        time.sleep(REPORTING_SECONDS)
+        if _page_reports() == before:
+            return
 
 
 def run(program: str, arguments: list[str], disk: Path) -> Figures:

@@ -50,6 +50,10 @@ class Row:
     def is_for_brokers(self) -> bool:
         return self.sides[0].program.startswith("serve")
 
+    @property
+    def is_about_latency(self) -> bool:
+        return any("_us." in target.figure for target in self.targets)
+
     def target_for(self, side: str) -> Target:
         """The target that ranks a side's set-ups."""
         fallback = self.targets[-1 if side.startswith("fio") else 0]

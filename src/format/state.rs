@@ -154,7 +154,7 @@ pub fn encode_frame(value: &impl Serialize) -> Vec<u8> {
     frame.put_u32(FORMAT_VERSION);
     frame.put_u32(payload.len() as u32);
     frame.put_slice(&payload);
-    frame.put_u32(crc32fast::hash(&frame));
+    frame.put_u32(libdeflater::crc32(&frame));
     frame
 }
 
@@ -165,7 +165,7 @@ pub fn decode_frame<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> 
         let (version, len) = (rest.try_get_u32().ok()?, rest.try_get_u32().ok()?);
         let (payload, mut rest) = rest.split_at_checked(len as usize)?;
         let covered = &bytes[..bytes.len() - rest.len()];
-        (rest.try_get_u32().ok()? == crc32fast::hash(covered)).then_some((version, payload))
+        (rest.try_get_u32().ok()? == libdeflater::crc32(covered)).then_some((version, payload))
     };
     match open().ok_or(Unreadable::Damaged)? {
         (FORMAT_VERSION, payload) => postcard::from_bytes(payload).map_err(|_| Unreadable::Damaged),

@@ -137,7 +137,7 @@ impl Disk for LinuxDisk {
     }
 
     fn boot_id(&self) -> u64 {
-        crc32fast::hash(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()).into()
+        libdeflater::crc32(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()).into()
     }
 
     fn wall_ms(&self) -> i64 {

@@ -90,7 +90,7 @@ fn welcome(writer: &Writer, hello: &Hello, dialect: Dialect) -> Result<Welcome, 
         now if now > first => Err(Break::Lost("retention ran during the handshake".into())),
         _ if resume < first => Err(expired(resume, first, dialect)),
         _ => {
-            let sample_crc = crc32fast::hash(&sample?);
+            let sample_crc = libdeflater::crc32(&sample?);
             Ok(Welcome { history, encoded, resume, sample_start, sample_crc, queues })
         }
     }
@@ -180,7 +180,7 @@ pub fn join_master(
         if held.start.max(resume) > 0 {
             rewind::start_at(writer, resume, table.queues)?;
         }
-    } else if crc32fast::hash(&Tap::new(&writer.log).read(sample_start..resume)?) != sample_crc {
+    } else if libdeflater::crc32(&Tap::new(&writer.log).read(sample_start..resume)?) != sample_crc {
         let reason = format!("the slave's log differs from the master's before offset {resume}");
         return Err(Break::Refused(format!("{reason}; {RESEED}")));
     } else if resume < held.end {

@@ -122,8 +122,8 @@ impl<'a> Frame<'a> {
         if is_own {
             header.put_u32(self.kind as u32);
             header.put_u64(self.end);
-            header.put_u32(crc32fast::hash(self.payload));
-            header.put_u32(crc32fast::hash(&header));
+            header.put_u32(libdeflater::crc32(self.payload));
+            header.put_u32(libdeflater::crc32(&header));
         }
         header
     }
@@ -154,7 +154,7 @@ pub fn parse(bytes: &[u8], dialect: Dialect) -> Result<Parsed<'_>, Garbled> {
         Dialect::Own { .. } => {
             let (number, end, crc) = (fields.get_u32(), fields.get_u64(), fields.get_u32());
             // The header has a CRC of its own, so that a damaged length is never waited for.
-            if fields.get_u32() != crc32fast::hash(&header[..HEADER_BYTES - 4]) {
+            if fields.get_u32() != libdeflater::crc32(&header[..HEADER_BYTES - 4]) {
                 return Err(Garbled::Crc);
             }
             let kinds = [
@@ -178,7 +178,7 @@ pub fn parse(bytes: &[u8], dialect: Dialect) -> Result<Parsed<'_>, Garbled> {
     let frame_bytes = header_bytes + len as usize;
     match rest.get(..len as usize) {
         None => Ok(Parsed::Short(frame_bytes)),
-        Some(payload) if crc.is_some_and(|crc| crc != crc32fast::hash(payload)) => {
+        Some(payload) if crc.is_some_and(|crc| crc != libdeflater::crc32(payload)) => {
             Err(Garbled::Crc)
         }
         Some(payload) => Ok(Parsed::Frame(Frame { kind, offset, end, payload }, frame_bytes)),

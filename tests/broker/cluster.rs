@@ -79,7 +79,10 @@ fn the_broker_keeps_every_name_server_told() {
             (&topics(&told)["sent"]["readQueueNums"], &topics(&told)["TBW102"]["perm"]),
             (&json!(4), &json!(7))
         );
-        assert_eq!(told.number("bodyCrc32"), i64::from(crc32fast::hash(&told.body) & 0x7FFF_FFFF));
+        assert_eq!(
+            told.number("bodyCrc32"),
+            i64::from(libdeflater::crc32(&told.body) & 0x7FFF_FFFF)
+        );
         let signature = told.fields.remove("Signature").unwrap();
         assert_eq!(told.signed("self", "s").fields["Signature"], signature);
         server.until(|told| told.code == 104);

@@ -153,7 +153,7 @@ async fn register(
     let request = identity(broker, REGISTER_BROKER)
         .with("haServerAddr", std::net::SocketAddr::new(broker.address.ip(), port))
         .with("compressed", false)
-        .with("bodyCrc32", crc32fast::hash(body.as_bytes()) & 0x7FFF_FFFF)
+        .with("bodyCrc32", libdeflater::crc32(body.as_bytes()) & 0x7FFF_FFFF)
         .with_body(body);
     let reply = client.expect(request).await?;
     if !broker.is_slave {

@@ -18,14 +18,13 @@ use ringstore::{Reactor, Store};
 
 pub use self::cap::DiskCap;
 pub use self::crew::Crew;
-pub use self::payload::{Keys, Payloads, scatter};
+pub use self::payload::{Keys, Payloads, fingerprint, scatter};
 use self::producer::Producer;
 pub use self::producer::{Cargo, Order, Target};
 pub use self::schedule::{Extent, Schedule, Setback};
 use self::target::StoreTarget;
 use super::meter::Meter;
 use super::options::{Cores, Options};
-pub use crate::event_loop::runtime as plain_runtime;
 
 /// Puts share a reading of the clock while their records add up to less than this.
 const STRIDE_BYTES: u64 = 32 << 10;

@@ -26,6 +26,12 @@ pub fn scatter(number: u64) -> u64 {
     (product ^ (product >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// Stands for a message in its queue. Sums of these compare sets of messages.
+#[inline]
+pub fn fingerprint(flag: i32, queue: u32) -> u64 {
+    scatter(u64::from(flag.cast_unsigned()) << 32 | u64::from(queue))
+}
+
 impl Payloads {
     pub fn new(options: &Options) -> Result<Self> {
         let (mut random, mut pool) = (fastrand::Rng::with_seed(options.seed), Vec::new());

@@ -18,7 +18,7 @@ pub use self::options::{BrokerOptions, check};
 pub use self::puller::{Pulled, Puller};
 pub use self::sender::{Sender, Sends};
 pub use self::topic::{Ledger, Topic};
-use super::load::plain_runtime;
+use crate::event_loop;
 use crate::remoting::client::Client;
 use crate::remoting::code::reply::SUCCESS;
 use crate::remoting::code::request::GET_BROKER_CONFIG;
@@ -73,7 +73,7 @@ impl Broker {
 
     /// Makes calls off the clock, on a connection of their own.
     fn session<T>(&self, calls: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        plain_runtime()?.block_on(async {
+        event_loop::runtime()?.block_on(async {
             calls(&mut Client::new(&self.address, self.credentials.clone())).await
         })
     }

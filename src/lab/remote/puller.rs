@@ -11,7 +11,7 @@ use bytes::Buf;
 
 use super::link::Link;
 use super::{PATIENCE, Topic, complaint, number_in};
-use crate::lab::load::plain_runtime;
+use crate::event_loop;
 use crate::lab::{interrupt, meter};
 use crate::remoting::Frame;
 use crate::remoting::code::reply::{
@@ -101,7 +101,7 @@ impl Puller<'_> {
         let mut idle = VecDeque::from_iter(0..places.len());
         let mut room = if self.waits { usize::MAX } else { DRAINING_PULLS_MAX };
         let (mut unfinished, mut expired) = (places.len(), 0);
-        plain_runtime()?.block_on(async {
+        event_loop::runtime()?.block_on(async {
             let mut link = Link::new(self.topic.broker, self.topic.broker.connect()?, READ_BYTES)?;
             let mut looks = tokio::time::interval(IDLE_WAIT);
             while unfinished > 0 && !is_over()? {

@@ -15,7 +15,8 @@ use tokio::runtime::Runtime;
 use super::link::Link;
 use super::topic::TEMPLATE_TOPIC;
 use super::{Topic, complaint, number_in};
-use crate::lab::load::{Cargo, Keys, Order, Payloads, Setback, Target, plain_runtime};
+use crate::event_loop;
+use crate::lab::load::{Cargo, Keys, Order, Payloads, Setback, Target};
 use crate::lab::meter;
 use crate::lab::options::{Options, Workload};
 use crate::remoting::Frame;
@@ -68,7 +69,7 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub fn new(sends: Sends<'a>, stream: TcpStream) -> io::Result<Self> {
-        let runtime = sends.options.blocking.then(plain_runtime).transpose()?;
+        let runtime = sends.options.blocking.then(event_loop::runtime).transpose()?;
         let entered = runtime.as_ref().map(Runtime::enter);
         let link = Link::new(sends.topic.broker, stream, READ_BYTES)?;
         drop(entered);

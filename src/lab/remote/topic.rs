@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{Broker, number_in};
-use crate::lab::load::scatter;
+use crate::lab::load::{fingerprint, scatter};
 use crate::lab::options::Options;
 use crate::remoting::Frame;
 use crate::remoting::code::request::{
@@ -31,7 +31,7 @@ impl Ledger {
     pub fn enter(&self, queue: u32, messages: impl Iterator<Item = (i32, u64)>) {
         let (mut digest, mut count) = (0u64, 0);
         for (flag, offset) in messages {
-            let place = scatter(u64::from(flag.cast_unsigned()) << 32 | u64::from(queue));
+            let place = fingerprint(flag, queue);
             (digest, count) = (digest.wrapping_add(scatter(place ^ offset)), count + 1);
         }
         self.digest.fetch_add(digest, Relaxed);

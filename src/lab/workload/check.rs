@@ -9,7 +9,7 @@ use ringstore::{LogOffset, Store, StoredMessage};
 use super::reading::Cursor;
 use super::{Run, Sent, Subject};
 use crate::lab::interrupt;
-use crate::lab::load::{Keys, scatter};
+use crate::lab::load::{Keys, fingerprint};
 
 /// Reading more queues than this one by one would hop all over the log, so they are read in its order.
 const QUEUES_READ_SINGLY_MAX: u64 = 4;
@@ -24,10 +24,6 @@ struct Ledger<'a> {
     /// Independent of order, and changed by a message that is missing, doubled or in another queue.
     digest: u64,
     count: u64,
-}
-
-fn fingerprint(flag: i32, queue: u32) -> u64 {
-    scatter(u64::from(flag.cast_unsigned()) << 32 | u64::from(queue))
 }
 
 impl Ledger<'_> {
