@@ -21,7 +21,7 @@ mod waiters;
 
 pub use self::admission::Placements;
 pub use self::append::{Appended, Caller, WhenFull};
-pub use self::backlog::{Backlog, Recent};
+pub use self::backlog::{Backlog, Fetched, Recent};
 pub use self::committer::Committer;
 pub use self::copying::{Edge, Tap};
 pub use self::live_page::{LivePage, Marks};

@@ -1,5 +1,7 @@
 //! A record's properties: `name 0x01 value 0x02`, repeated, with no escaping.
 
+use std::ops::Range;
+
 pub const NAME_END: u8 = 1;
 pub const PAIR_END: u8 = 2;
 pub const BYTES_MAX: usize = i16::MAX as usize;
@@ -103,33 +105,44 @@ impl<'a> Routing<'a> {
     }
 }
 
-/// The CRC property for `crc`: ten decimal digits, least significant first.
+/// The CRC property of 0. Its ten decimal digits have the least significant first.
+const BLANK_CRC: [u8; CRC_BYTES] = *b"__CRC32#\x010000000000\x02";
+const CRC_DIGITS: Range<usize> = 9..19;
+
+/// Writes the CRC property for `crc`.
 #[inline]
-pub fn crc_property(crc: u32) -> [u8; CRC_BYTES] {
-    // Each step splits every number in the word in two, by multiplying with a reciprocal. Storing
-    // digits one by one would stall the wide load that follows.
-    let (low, high) = (u64::from(crc % 100_000_000), u128::from(crc / 100_000_000));
-    let fours = (low % 10_000) | (low / 10_000) << 32;
-    let hundreds = (fours * 10_486) >> 20 & 0x7F_0000_007F;
-    let twos = (fours - hundreds * 100) | hundreds << 16;
-    let tens = (twos * 103) >> 10 & 0x000F_000F_000F_000F;
-    let digits = u128::from((twos - tens * 10) | tens << 8) | (high % 10) << 64 | (high / 10) << 72;
-    let value = u128::from_le_bytes(*b"\x010000000000\x02\0\0\0\0") + (digits << 8);
-    let mut property = [0; CRC_BYTES];
-    property[..8].copy_from_slice(RECORD_CRC.as_bytes());
-    property[8..].copy_from_slice(&value.to_le_bytes()[..12]);
-    property
+pub fn put_crc(property: &mut [u8; CRC_BYTES], crc: u32) {
+    static PAIRS: [[u8; 2]; 100] = {
+        let (mut pairs, mut number) = ([[0; 2]; 100], 0);
+        while number < 100 {
+            pairs[number as usize] = [b'0' + number % 10, b'0' + number / 10];
+            number += 1;
+        }
+        pairs
+    };
+    *property = BLANK_CRC;
+    // No division waits for another.
+    let scales = [1, 100, 10_000, 1_000_000, 100_000_000];
+    for (pair, scale) in property[CRC_DIGITS].as_chunks_mut().0.iter_mut().zip(scales) {
+        *pair = PAIRS[(crc / scale % 100) as usize];
+    }
+}
+
+/// The number in a whole CRC property.
+#[inline]
+pub fn crc_in(property: &[u8; CRC_BYTES]) -> Option<u64> {
+    let digits = &property[CRC_DIGITS];
+    let is_whole = property.starts_with(&BLANK_CRC[..CRC_DIGITS.start])
+        && property[CRC_DIGITS.end] == PAIR_END
+        && digits.iter().fold(true, |so_far, digit| so_far & digit.is_ascii_digit());
+    is_whole.then(|| digits.iter().rfold(0, |number, digit| 10 * number + u64::from(digit - b'0')))
 }
 
 /// `properties` without a whole CRC property at the end, which dispatch need not parse.
 #[inline]
 pub fn without_crc(properties: &[u8]) -> &[u8] {
-    match properties.split_last_chunk::<CRC_BYTES>() {
-        Some((rest @ ([] | [.., PAIR_END]), crc))
-            if crc.starts_with(b"__CRC32#\x01") && crc[9..19].iter().all(u8::is_ascii_digit) =>
-        {
-            rest
-        }
+    match properties.split_last_chunk() {
+        Some((rest @ ([] | [.., PAIR_END]), crc)) if crc_in(crc).is_some() => rest,
         _ => properties,
     }
 }
@@ -161,11 +174,14 @@ mod tests {
 
     #[test]
     fn crc_digits_run_backwards() {
-        assert_eq!(&crc_property(1234), b"__CRC32#\x014321000000\x02");
-        assert_eq!(&crc_property(2147483647), b"__CRC32#\x017463847412\x02");
+        assert_eq!(crc_in(b"__CRC32#\x014321000000\x02"), Some(1234));
+        assert_eq!(crc_in(b"__CRC32#\x0143210000x0\x02"), None);
         for crc in (0..20_000).flat_map(|step| [step, step * 10_000, step * 107_371]) {
             let digits: String = format!("{crc:010}").chars().rev().collect();
-            assert_eq!(crc_property(crc), format!("__CRC32#\x01{digits}\x02").as_bytes());
+            let mut property = [0; CRC_BYTES];
+            put_crc(&mut property, crc);
+            assert_eq!(property, format!("__CRC32#\x01{digits}\x02").as_bytes());
+            assert_eq!(crc_in(&property), Some(crc.into()));
         }
     }
 }

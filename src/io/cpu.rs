@@ -25,6 +25,16 @@ pub fn roam() {
     let _ = allowed().and_then(|cpus| confine(&cpus));
 }
 
+/// As [`roam`], but keeps off the core of a parent that is pinned, if there is another. The scheduler
+/// tends to run a woken thread on its waker's core, where it would hold an event loop up.
+pub fn step_aside() {
+    let (Ok(own), Ok(mut cpus)) = (sched_getaffinity(None), allowed()) else { return };
+    if own.count() == 1 && cpus.len() > 1 {
+        cpus.retain(|&cpu| !own.is_set(cpu));
+    }
+    let _ = confine(&cpus);
+}
+
 /// Asks for the shortest time slice, with which a waking thread gets a busy core at once and not a
 /// few milliseconds later. It takes no privilege, and kernels before 6.12 ignore it.
 pub fn ask_for_short_slices() {

@@ -12,7 +12,7 @@ use super::park;
 use super::put::start_flush;
 use super::threads::Threads;
 use crate::background::{Shelf, Writer};
-use crate::commit_log::{Mark, Overlay, Recent};
+use crate::commit_log::{Fetched, Mark, Overlay, Recent};
 use crate::error::{Error, Result};
 use crate::io::Files;
 use crate::reactor::Placement;
@@ -97,11 +97,11 @@ impl Reading<'_> {
     pub fn fetch<T>(
         &self,
         wanted: &[Range<u64>],
-        check: impl FnMut(u64, &[u8]) -> T,
-    ) -> Result<Option<Vec<(Bytes, T)>>> {
+        check: impl FnMut(&mut Vec<T>, u64, &[u8]),
+    ) -> Result<Option<Fetched<T>>> {
         let (backlog, may_block) = (&self.shelf.backlog, self.may_block);
         match (&self.tail, wanted.first()) {
-            (_, None) => Ok(Some(Vec::new())),
+            (_, None) => Ok(Some(Fetched::default())),
             (Tail::Of(writer), Some(first)) => {
                 backlog.fetch(wanted, writer.log.view(first.start), may_block, check)
             }

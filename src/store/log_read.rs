@@ -50,9 +50,12 @@ impl Source for Windows<'_> {
             let is_lookup = window.end - at <= GUESSED_WINDOW_BYTES_MAX;
             self.bytes = match is_lookup.then(|| self.reading.probe(window.clone())).flatten() {
                 Some(bytes) => bytes,
-                None => {
-                    self.reading.fetch(&[window], |_, _| ())?.expect("it may block").remove(0).0
-                }
+                None => self
+                    .reading
+                    .fetch::<()>(&[window], |_, _, _| ())?
+                    .expect("it may block")
+                    .0
+                    .remove(0),
             };
             self.start = at;
         }

@@ -29,10 +29,7 @@ fn package<T: Send + 'static>(
 }
 
 fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = thread::Builder::new().name("ring-offload".into()).spawn(|| {
-        cpu::roam();
-        body();
-    });
+    let thread = thread::Builder::new().name("ring-offload".into()).spawn(body);
     thread.map(drop).doing("start a thread in", Path::new("this process"))
 }
 
@@ -40,7 +37,10 @@ pub async fn on_new_thread<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (job, result) = package(call);
-    spawn(job)?;
+    spawn(|| {
+        cpu::roam();
+        job();
+    })?;
     result.await
 }
 
@@ -99,6 +99,7 @@ impl Drop for Pool {
 }
 
 fn work(shared: &Mutex<State>) {
+    cpu::step_aside();
     let this = thread::current();
     loop {
         let mut state = shared.lock();

@@ -114,11 +114,12 @@ pub(super) fn check_readable(topic: &str) -> Result<()> {
         .or_else(|error| names::check_topic(&topic.replace('+', "_")).map_err(|_| error))
 }
 
-/// What a read needs to know of a whole record.
+/// What a read needs to know of a record.
+#[derive(Clone, Copy, Default)]
 struct Parsed {
     layout: Layout,
-    /// `u64::MAX` if it is not in the queue that is being read.
-    queue_offset: u64,
+    /// `None` if it has a flaw, or is not in the queue that is being read.
+    queue_offset: Option<u64>,
     /// The body is not compressed.
     is_plain: bool,
 }
@@ -200,29 +201,59 @@ impl Reading<'_> {
             }
             examined += 1;
         }
+        let all_fit = self.read_records(request, &wanted, &places, batch, bytes_left)?;
+        if all_fit == Some(true) {
+            batch.next = examined.into();
+        }
+        Ok(all_fit.map(|all_fit| all_fit && has_room))
+    }
 
-        let segments = &*shelf.segments;
+    /// Adds the messages that lie at `wanted` in the log and at `places` in the queue to `batch`, and
+    /// says whether all fit. If not, or after a fault, `batch.next` is the first that is left.
+    fn read_records(
+        &self,
+        request: &ReadRequest,
+        wanted: &[Range<u64>],
+        places: &[u64],
+        batch: &mut Batch,
+        bytes_left: &mut u64,
+    ) -> Result<Option<bool>, Fault> {
+        let (shelf, segments, key) = (self.shelf, &*self.shelf.segments, &request.from.key);
         // All that looks at a record's bytes happens here, while they are in the processor's cache.
-        let parse = |at, bytes: &[u8]| {
-            let record = Record::parse(bytes, at, segments.check_for(at))?;
+        // Returning the result would pass it through the stack, which costs as much as the checksum.
+        let parse = |notes: &mut Vec<Parsed>, at, bytes: &[u8]| {
+            notes.push(Parsed::default());
+            let Ok(record) = Record::parse(bytes, at, segments.check_for(at)) else { return };
             let is_in_queue = record.queue() == key.queue
                 && record.topic() == key.topic.as_bytes()
                 && record.transaction().is_queued();
-            Ok(Parsed {
+            *notes.last_mut().expect("just pushed") = Parsed {
                 layout: record.layout,
-                queue_offset: if is_in_queue { record.queue_offset() } else { u64::MAX },
+                queue_offset: is_in_queue.then(|| record.queue_offset()),
                 is_plain: matches!(Codec::of(record.sys_flag()), Ok(None)),
-            })
-        };
-        let Some(records) = self.fetch(&wanted, parse)? else { return Ok(None) };
-        batch.messages.reserve(records.len());
-        for (((bytes, parsed), range), offset) in records.into_iter().zip(wanted).zip(places) {
-            batch.next = offset.into();
-            let parsed = match parsed {
-                Ok(parsed) if parsed.queue_offset == offset => parsed,
-                other => return Err(self.blame(other.err(), range.start, key, offset)),
             };
-            let mut message = StoredMessage::new(bytes, parsed.layout);
+        };
+        let Some((records, notes)) = self.fetch(wanted, parse)? else { return Ok(None) };
+        let is_right = |(parsed, &offset): (&Parsed, &u64)| parsed.queue_offset == Some(offset);
+        let messages = records.into_iter().zip(&notes);
+        let messages = messages.map(|(bytes, parsed)| StoredMessage::new(bytes, parsed.layout));
+        // Usually all are wanted as they are.
+        let record_bytes: u64 = wanted.iter().map(|range| range.end - range.start).sum();
+        if request.tags.takes_all()
+            && record_bytes <= *bytes_left
+            && notes.iter().zip(places).all(|it| is_right(it) && (request.raw || it.0.is_plain))
+        {
+            *bytes_left -= record_bytes;
+            batch.messages.extend(messages);
+            return Ok(Some(true));
+        }
+        for (((mut message, parsed), range), &offset) in
+            messages.zip(&notes).zip(wanted).zip(places)
+        {
+            batch.next = offset.into();
+            if !is_right((parsed, &offset)) {
+                return Err(self.blame(message.record(), range.start, key, offset));
+            }
             if request.tags.takes_all() || request.tags.matches(message.tag()) {
                 if !(request.raw || parsed.is_plain) {
                     let expanded =
@@ -236,8 +267,7 @@ impl Reading<'_> {
                 batch.messages.push(message);
             }
         }
-        batch.next = examined.into();
-        Ok(Some(has_room))
+        Ok(Some(true))
     }
 
     #[inline]
@@ -256,8 +286,9 @@ impl Reading<'_> {
 
     /// The fault when an entry leads to a record with a flaw, or else to another message.
     #[cold]
-    fn blame(&self, flaw: Option<Flaw>, log_offset: u64, key: &QueueKey, offset: u64) -> Fault {
-        let Some(flaw) = flaw else {
+    fn blame(&self, bytes: &[u8], log_offset: u64, key: &QueueKey, offset: u64) -> Fault {
+        let check = self.shelf.segments.check_for(log_offset);
+        let Err(flaw) = Record::parse(bytes, log_offset, check) else {
             let reason = format!("the entry points at another message, at log offset {log_offset}");
             return self.shelf.queue_files.damaged(key, offset, &reason).into();
         };

@@ -36,6 +36,8 @@ pub trait Recent {
     fn copy(&self, at: u64, to: &mut [u8]);
 }
 
+pub type Fetched<T> = (Vec<Bytes>, Vec<T>);
+
 pub struct Backlog {
     segments: Arc<Segments>,
     /// Idle channels, and how many there are in all.
@@ -75,7 +77,7 @@ impl Backlog {
         Some(bytes.into())
     }
 
-    /// The bytes of each of `wanted`, with what `check` makes of them. The ranges are in rising order,
+    /// The bytes of each of `wanted`, and what `check` has noted of them. The ranges are in rising order,
     /// each inside one segment and below the end of `recent`. Memory is copied and `recent` dropped
     /// before the disk is touched. Without `may_block` the answer is `None` if it would have to be.
     #[inline]
@@ -84,8 +86,8 @@ impl Backlog {
         wanted: &[Range<u64>],
         recent: impl Recent,
         may_block: bool,
-        mut check: impl FnMut(u64, &[u8]) -> T,
-    ) -> Result<Option<Vec<(Bytes, T)>>> {
+        mut check: impl FnMut(&mut Vec<T>, u64, &[u8]),
+    ) -> Result<Option<Fetched<T>>> {
         let memory_start = recent.range().start;
         let from_segments = wanted.partition_point(|range| range.start < memory_start);
         if from_segments > 0 && !may_block {
@@ -113,11 +115,12 @@ impl Backlog {
         } else {
             self.gather(wanted, recent)?
         };
-        let checked = |(bytes, range): (Bytes, &Range<u64>)| {
-            let checked = check(range.start, &bytes);
-            (bytes, checked)
-        };
-        Ok(Some(records.into_iter().zip(wanted).map(checked).collect()))
+        let mut notes = Vec::with_capacity(wanted.len());
+        wanted
+            .iter()
+            .zip(&records)
+            .for_each(|(range, bytes)| check(&mut notes, range.start, bytes));
+        Ok(Some((records, notes)))
     }
 
     /// Copies `wanted` out of whole stretches, and checks each record while the next are on their way
@@ -128,8 +131,10 @@ impl Backlog {
         wanted: &[Range<u64>],
         plan: Plan,
         maps: bool,
-        check: &mut impl FnMut(u64, &[u8]) -> T,
-    ) -> Option<Vec<(Bytes, T)>> {
+        note: &mut impl FnMut(&mut Vec<T>, u64, &[u8]),
+    ) -> Option<Fetched<T>> {
+        let mut notes = Vec::with_capacity(wanted.len());
+        let check = &mut |at, bytes: &[u8]| note(&mut notes, at, bytes);
         let (segments, stretches) = (&*self.segments, &*self.stretches);
         let mut copy = Packing::new(wanted);
         while let Some(span) = copy.span(|at| stretches.range_of(stretches.number_of(at)).end) {
@@ -154,7 +159,7 @@ impl Backlog {
                 copy.take(span.clone(), span.start, bytes.as_ptr(), append, check);
             }
         }
-        Some(copy.finish(check))
+        Some((copy.finish(check), notes))
     }
 
     fn gather(&self, wanted: &[Range<u64>], recent: impl Recent) -> Result<Vec<Bytes>> {

@@ -12,21 +12,20 @@ const PREFETCH_RECORDS: usize = 8;
 /// A record is checked this many copies later, since loading bytes that were only just stored stalls.
 const CHECK_LAG_RECORDS: usize = 2;
 
-pub struct Packing<'a, T> {
+pub struct Packing<'a> {
     wanted: &'a [Range<u64>],
     buffer: Vec<u8>,
     /// How many records are whole, and how much of the next is there. One can span stretches.
     whole: usize,
     partial_bytes: u64,
-    checked: Vec<T>,
+    checked: usize,
     checked_bytes: usize,
 }
 
-impl<'a, T> Packing<'a, T> {
+impl<'a> Packing<'a> {
     pub fn new(wanted: &'a [Range<u64>]) -> Self {
         let buffer = Vec::with_capacity(total_bytes(wanted) as usize);
-        let checked = Vec::with_capacity(wanted.len());
-        Self { wanted, buffer, whole: 0, partial_bytes: 0, checked, checked_bytes: 0 }
+        Self { wanted, buffer, whole: 0, partial_bytes: 0, checked: 0, checked_bytes: 0 }
     }
 
     pub fn copied_bytes(&self) -> usize {
@@ -49,7 +48,7 @@ impl<'a, T> Packing<'a, T> {
         base: u64,
         address: *const u8,
         append: impl Fn(&mut Vec<u8>, Range<usize>),
-        check: &mut impl FnMut(u64, &[u8]) -> T,
+        check: &mut impl FnMut(u64, &[u8]),
     ) {
         let within = |start: u64, end: u64| (start - base) as usize..(end - base) as usize;
         let in_span = |index: usize| self.wanted.get(index).filter(|range| range.start < span.end);
@@ -63,24 +62,23 @@ impl<'a, T> Packing<'a, T> {
                 return self.partial_bytes = span.end - range.start;
             }
             (self.whole, self.partial_bytes) = (self.whole + 1, 0);
-            if self.whole > self.checked.len() + CHECK_LAG_RECORDS {
+            if self.whole > self.checked + CHECK_LAG_RECORDS {
                 self.check_next(check);
             }
         }
     }
 
     #[inline]
-    fn check_next(&mut self, check: &mut impl FnMut(u64, &[u8]) -> T) {
-        let range = &self.wanted[self.checked.len()];
+    fn check_next(&mut self, check: &mut impl FnMut(u64, &[u8])) {
+        let range = &self.wanted[self.checked];
         let bytes = &self.buffer[self.checked_bytes..][..(range.end - range.start) as usize];
-        self.checked_bytes += bytes.len();
-        self.checked.push(check(range.start, bytes));
+        (self.checked, self.checked_bytes) = (self.checked + 1, self.checked_bytes + bytes.len());
+        check(range.start, bytes);
     }
 
-    pub fn finish(mut self, check: &mut impl FnMut(u64, &[u8]) -> T) -> Vec<(Bytes, T)> {
-        (self.checked.len()..self.whole).for_each(|_| self.check_next(check));
+    pub fn finish(mut self, check: &mut impl FnMut(u64, &[u8])) -> Vec<Bytes> {
+        (self.checked..self.whole).for_each(|_| self.check_next(check));
         let mut buffer = Bytes::from(self.buffer);
-        let records = self.wanted.iter().map(|it| buffer.split_to((it.end - it.start) as usize));
-        records.zip(self.checked).collect()
+        self.wanted.iter().map(|it| buffer.split_to((it.end - it.start) as usize)).collect()
     }
 }

@@ -33,7 +33,7 @@ struct Track {
     window_start: u64,
     window: Vec<QueueEntry>,
     /// The offsets that are known to have no file, and why.
-    unreadable: Option<(Range<u64>, Error)>,
+    unreadable: Option<(Range<u64>, Box<Error>)>,
     streak: Streak,
 }
 
@@ -124,7 +124,7 @@ impl<'a> QueueCheck<'a> {
         let subject = || Subject { queue: Some(key.clone()), log_offset: Some(at) };
         findings.extend(&mut track.streak, || {
             let reason = match (found, &track.unreadable) {
-                (None, Some((_, error))) => return (error.clone(), subject()),
+                (None, Some((_, error))) => return (Error::clone(error), subject()),
                 (Some(found), _) if found.is_used() && !agree(&found, &wanted, record) => {
                     format!("the entry has {} where the log has {}", show(&found), show(&wanted))
                 }
@@ -203,7 +203,7 @@ impl Reader<'_> {
                 Ok(Some(track.window[0]))
             }
             Err(error @ Error::Damaged { .. }) => {
-                track.unreadable = Some((offset..self.files.file_of(offset).end, error));
+                track.unreadable = Some((offset..self.files.file_of(offset).end, error.into()));
                 Ok(None)
             }
             Err(other) => Err(other),
@@ -242,7 +242,7 @@ impl Reader<'_> {
                     // Files of expired entries may go. The last tells RocketMQ the next offset.
                     let has_expired =
                         track.seen.is_none() && log_start > 0 && offsets.end < filed.end;
-                    Some(error).filter(|_| !has_expired)
+                    Some(*error).filter(|_| !has_expired)
                 }
             };
             match error {
