@@ -105,15 +105,15 @@ impl Writer {
         let view = self.log.view(start);
         let end = view.pinned().range().end.min(start + DISPATCH_SLICE_BYTES);
         let mut scan = Scan::new(&shelf.segments, view, start..end, Rules::Trusted);
-        while let Some(record) = scan.next_record()? {
+        scan.each_record(|record| {
             // Another core wrote these lines, and parsing alone would fetch them one at a time.
             let properties = record.properties();
             if properties.len() > 128 {
                 prefetch_run(properties.as_ptr(), 0..properties.len());
             }
             let dispatched = derived.dispatch(&record, &shelf.settings.delay_levels);
-            dispatched.map_err(|gap| shelf.gap_error(&record, gap))?;
-        }
+            dispatched.map_err(|gap| shelf.gap_error(&record, gap))
+        })?;
         derived.reach(scan.position(), self.log.mark(Mark::Durable));
         drop(scan);
         self.report(&derived);

@@ -16,6 +16,10 @@ use crate::format::record::{self, PREFIX_BYTES, Placement, Transaction};
 use crate::io::Claim;
 use crate::sync::MutexGuard;
 
+/// Up to this size, encoding a record under the lock costs less than taking the lock twice.
+const QUICK_RECORD_BYTES: u32 = 512;
+const PAGE_BYTES: u64 = 4096;
+
 /// The offset that each queue's next message gets.
 pub type NextOffsets = HashMap<QueueKey, u64>;
 
@@ -61,16 +65,22 @@ impl Log {
     pub fn append_at_once(&self, message: &Message<'_>, caller: Caller) -> Option<Placement> {
         // The record's CRC must wait for this one, and here the CPU has other work to do meanwhile.
         let body_crc = record::crc(message.body());
-        let mut state = self.lock_for_put(caller);
+        let (mut state, is_busy) = self.lock_for_put(caller);
         if state.refusal.is_some() || !state.admission.is_empty() {
             return None;
         }
         let (at, tail_limit) = (state.tail.claimed(), self.tail_limit(&state));
         let placement = self.place(&mut state, message, at, tail_limit, None).ok()?;
         let mut claim = state.tail.claim(placement.end());
-        drop(state);
+        // A page fault under the lock could stop readers, so the page must have been written to just now.
+        let is_quick = self.acks_early
+            && is_busy
+            && placement.size <= QUICK_RECORD_BYTES
+            && state.tail.filled() == at
+            && at.wrapping_sub(1) / PAGE_BYTES == placement.end() / PAGE_BYTES;
+        let kept = is_quick.then_some(state);
         self.encode_one(&mut claim, at, message, body_crc, &placement);
-        self.publish(claim, placement.end(), caller);
+        self.publish(kept.unwrap_or_else(|| self.lock()), claim, placement.end(), caller);
         Some(placement)
     }
 
@@ -82,7 +92,7 @@ impl Log {
         caller: Caller,
     ) -> Result<Appended> {
         let mut placed = Placements::with_capacity(messages.len());
-        let mut state = self.lock_for_put(caller);
+        let (mut state, _) = self.lock_for_put(caller);
         if !state.admission.is_empty() {
             state = self.shorten_line(state);
         }
@@ -97,7 +107,7 @@ impl Log {
             (Some(mut claim), None) => {
                 drop(state);
                 self.encode(&mut claim, messages, &placed);
-                self.publish(claim, placed.last().map_or(0, Placement::end), caller);
+                self.publish(self.lock(), claim, placed.last().map_or(0, Placement::end), caller);
                 Ok(Appended::Placed(placed))
             }
             (None, None) => Ok(Appended::Placed(placed)),
@@ -113,18 +123,25 @@ impl Log {
         }
     }
 
+    /// Also says whether another put came within this millisecond.
     #[inline(always)]
-    fn lock_for_put(&self, caller: Caller) -> MutexGuard<'_, State> {
+    fn lock_for_put(&self, caller: Caller) -> (MutexGuard<'_, State>, bool) {
         let wall_ms = self.segments.files.disk.wall_ms();
         let mut state = self.lock();
+        let is_busy = state.stored_ms == wall_ms;
         state.note_time(wall_ms);
         state.loops.favour(if let Caller::Turns(id) = caller { Some(id) } else { None });
-        state
+        (state, is_busy)
     }
 
     #[inline(always)]
-    fn publish(&self, claim: Claim, end: u64, caller: Caller) {
-        let mut state = self.lock();
+    fn publish<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        claim: Claim,
+        end: u64,
+        caller: Caller,
+    ) {
         state.tail.publish(claim);
         match caller {
             Caller::Blocks if !self.acks_early => self.commit_if_idle(state, end),
@@ -207,7 +224,10 @@ impl Log {
         if let Some(stop) = self.obstacle(state, end, tail_limit) {
             return Err(stop);
         }
-        let queue_offset = queue_offset.or_else(|| self.take_queue_offset(state, message, end));
+        let queue_offset = match queue_offset {
+            None => self.take_queue_offset(state, message, end),
+            known => known,
+        };
         let queue_offset = queue_offset.ok_or_else(|| {
             Stop::Refused(Box::new(Error::LimitReached {
                 what: "the number of queues".into(),

@@ -1,7 +1,7 @@
 //! The state that producers, committers and the background core share, and the marks they wait on.
 //!
-//! One mutex guards it all, and nothing slow happens under it: records are encoded, copied and
-//! written outside. Whoever changes the state ends with [`Log::settle`], which publishes the marks
+//! One mutex guards it all, and nothing slow happens under it: all but the smallest records are
+//! encoded outside, and all are copied and written there. Whoever changes the state ends with [`Log::settle`], which publishes the marks
 //! and wakes exactly those who can now go on.
 
 use std::collections::VecDeque;

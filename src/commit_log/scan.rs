@@ -65,25 +65,33 @@ impl<'a, S: Source> Scan<'a, S> {
     #[inline]
     pub fn step(&mut self) -> Result<Step<'_>> {
         match self.next_size()? {
-            Ok(size) => self.record_of(size),
+            Ok(size) => {
+                self.with_record(size, |record| Ok(record.map_or_else(Step::Flaw, Step::Record)))
+            }
             Err(step) => Ok(step),
         }
     }
 
-    /// The next record of a stretch that is known to be whole, so that a flaw is damage.
-    #[inline]
-    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        let size = self.next_size()?;
-        let (segments, at) = (self.segments, self.at);
-        match size.map_or_else(Ok, |size| self.record_of(size))? {
-            Step::Record(record) => Ok(Some(record)),
-            Step::End => Ok(None),
-            Step::Flaw(flaw) => Err(segments.damaged(at, flaw)),
+    /// Visits the records of a stretch that is known to be whole, so that a flaw is damage. Handing
+    /// each over is much faster than returning it, which goes through memory.
+    #[inline(always)]
+    pub fn each_record(&mut self, mut visit: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        loop {
+            let size = self.next_size()?;
+            let (segments, at) = (self.segments, self.at);
+            match size {
+                Ok(size) => self.with_record(size, |record| match record {
+                    Ok(record) => visit(record),
+                    Err(flaw) => Err(segments.damaged(at, flaw)),
+                })?,
+                Err(Step::Flaw(flaw)) => return Err(segments.damaged(at, flaw)),
+                Err(_) => return Ok(()),
+            }
         }
     }
 
     /// Moves past blank markers. Returns the size of the record there, or why there is none.
-    #[inline]
+    #[inline(always)]
     fn next_size(&mut self) -> Result<Result<usize, Step<'static>>> {
         while self.at < self.limit {
             let left = self.segment_end - self.at;
@@ -97,13 +105,17 @@ impl<'a, S: Source> Scan<'a, S> {
         Ok(Err(Step::End))
     }
 
-    #[inline]
-    fn record_of(&mut self, size: usize) -> Result<Step<'_>> {
+    #[inline(always)]
+    fn with_record<'s, T>(
+        &'s mut self,
+        size: usize,
+        take: impl FnOnce(Result<Record<'s>, Flaw>) -> Result<T>,
+    ) -> Result<T> {
         // A damaged size must not make us buffer most of a segment.
         if size > UNCONFIRMED_BYTES_MAX {
             let header = self.source.bytes(self.at, HEADER_BYTES_MAX)?;
             if header.is_some_and(|header| !record::bears_out_size(header, size)) {
-                return Ok(Step::Flaw(Flaw::Lengths));
+                return take(Err(Flaw::Lengths));
             }
         }
         let check = match self.rules {
@@ -112,14 +124,12 @@ impl<'a, S: Source> Scan<'a, S> {
         };
         // Each record's place depends on the size before it, so guess that sizes repeat.
         self.source.expect(self.at + 8 * size as u64);
-        let bytes = self.source.bytes(self.at, size)?;
-        match bytes.map_or(Err(Flaw::Missing), |bytes| Record::parse(bytes, self.at, check)) {
-            Ok(record) => {
-                self.at += size as u64;
-                Ok(Step::Record(record))
-            }
-            Err(flaw) => Ok(Step::Flaw(flaw)),
-        }
+        let Some(bytes) = self.source.bytes(self.at, size)? else {
+            return take(Err(Flaw::Missing));
+        };
+        let record = Record::parse(bytes, self.at, check);
+        self.at += if record.is_ok() { size as u64 } else { 0 };
+        take(record)
     }
 
     /// Moves from a flaw to the next place where a record could start, or else to the limit. Such a

@@ -181,6 +181,7 @@ impl<'a> Message<'a> {
 
     /// Sets RocketMQ's `flag`, a number that only the application reads.
     #[must_use]
+    #[inline]
     pub fn flag(mut self, flag: i32) -> Self {
         self.flag = flag;
         self

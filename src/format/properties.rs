@@ -128,21 +128,25 @@ pub fn put_crc(property: &mut [u8; CRC_BYTES], crc: u32) {
     }
 }
 
+#[inline(always)]
+fn is_crc(property: &[u8; CRC_BYTES]) -> bool {
+    property.starts_with(&BLANK_CRC[..CRC_DIGITS.start])
+        && property[CRC_DIGITS.end] == PAIR_END
+        && property[CRC_DIGITS].iter().fold(true, |so_far, digit| so_far & digit.is_ascii_digit())
+}
+
 /// The number in a whole CRC property.
 #[inline]
 pub fn crc_in(property: &[u8; CRC_BYTES]) -> Option<u64> {
-    let digits = &property[CRC_DIGITS];
-    let is_whole = property.starts_with(&BLANK_CRC[..CRC_DIGITS.start])
-        && property[CRC_DIGITS.end] == PAIR_END
-        && digits.iter().fold(true, |so_far, digit| so_far & digit.is_ascii_digit());
-    is_whole.then(|| digits.iter().rfold(0, |number, digit| 10 * number + u64::from(digit - b'0')))
+    let append = |number, digit: &u8| 10 * number + u64::from(digit - b'0');
+    is_crc(property).then(|| property[CRC_DIGITS].iter().rfold(0, append))
 }
 
 /// `properties` without a whole CRC property at the end, which dispatch need not parse.
 #[inline]
 pub fn without_crc(properties: &[u8]) -> &[u8] {
     match properties.split_last_chunk() {
-        Some((rest @ ([] | [.., PAIR_END]), crc)) if crc_in(crc).is_some() => rest,
+        Some((rest @ ([] | [.., PAIR_END]), crc)) if is_crc(crc) => rest,
         _ => properties,
     }
 }

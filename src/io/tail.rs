@@ -50,7 +50,7 @@ impl Claim {
     }
 
     /// Lets `fill` write all `len` bytes at log offset `at`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, at: u64, len: usize, fill: impl FnOnce(&mut [u8])) {
         // SAFETY: the parts are disjoint and inside this claim, which nothing else may touch.
         let [first, second] = self.0.parts(at, len).map(|part| unsafe { &mut *part });
@@ -172,7 +172,7 @@ impl Tail {
     }
 
     /// Claims everything from the last claim up to `end`.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, end: u64) -> Claim {
         assert!(self.claimed < end && end <= self.claim_limit(u64::MAX));
         let start = std::mem::replace(&mut self.claimed, end);
@@ -180,7 +180,7 @@ impl Tail {
         Claim(self.span(start..end))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, Claim(span): Claim) {
         assert_eq!(span.base, self.memory.base());
         if self.open.len() == 1 && self.claimed == span.range.end {

@@ -62,9 +62,11 @@ impl World {
         let range = range.start.max(segments.start())..range.end;
         let mut scan = Scan::new(segments, stream, range, Rules::Stored);
         self.machine.calmly(|| {
-            while let Some(record) = scan.next_record().expect("the visible log is whole") {
+            let seen = scan.each_record(|record| {
                 model.see(&record);
-            }
+                Ok(())
+            });
+            seen.expect("the visible log is whole");
         });
     }
 

@@ -165,12 +165,13 @@ impl Search<'_> {
             let from = segments.start_of(end - 1);
             let mut scan = self.reading.scan(from..end, SCAN_WINDOW_BYTES);
             let (mut newest, mut dropped) = (VecDeque::new(), false);
-            while let Some(record) = scan.next_record()? {
+            scan.each_record(|record| {
                 newest.extend(self.request.matches(&record).then(|| record.log_offset()));
                 if newest.len() > self.request.max_messages {
                     dropped = newest.pop_front().is_some();
                 }
-            }
+                Ok(())
+            })?;
             newest.iter().rev().try_for_each(|&offset| self.consider(offset))?;
             if !self.is_full() {
                 self.cursor.before = if dropped { newest[0] } else { from };

@@ -19,7 +19,7 @@ use crate::broker::catalog::Topic;
 use crate::broker::net::Session;
 
 /// For one core.
-const BYTES_MAX: usize = 16 << 20;
+const BYTES_MAX: usize = 8 << 20;
 const PULLS_AT_ONCE: usize = 8;
 /// A pull of this much is worth a read of its own.
 const READ_MESSAGES: usize = 256;

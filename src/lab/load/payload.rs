@@ -15,6 +15,9 @@ const KEY_PREFIX: &str = "key-";
 pub struct Payloads {
     pool: Vec<u8>,
     starts: u64,
+    /// From one body's start to the next, in 2³² parts of `starts`. The peers also take theirs in
+    /// order, and a producer's own are in its cache.
+    step: u64,
     sizes: Sizes,
     salt: u64,
 }
@@ -36,10 +39,14 @@ impl Payloads {
     pub fn new(options: &Options) -> Result<Self> {
         let (mut random, mut pool) = (fastrand::Rng::with_seed(options.seed), Vec::new());
         let (sizes, salt) = (options.size, random.u64(..));
+        let with = |pool, starts: usize| {
+            let step = (((sizes.most + 1) << 32) / starts as u64) as u32 | 1;
+            Self { pool, starts: starts as u64, step: step.into(), sizes, salt }
+        };
         let Some(path) = &options.payload else {
             pool.resize(RANDOM_BYTES + sizes.most as usize, 0);
             random.fill(&mut pool);
-            return Ok(Self { pool, starts: RANDOM_BYTES as u64, sizes, salt });
+            return Ok(with(pool, RANDOM_BYTES));
         };
         (File::open(path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut pool)))
             .with_context(|| format!("cannot read the payload {}", path.display()))?;
@@ -47,7 +54,7 @@ impl Payloads {
         // A body that starts near the file's end goes on at its beginning.
         let starts = pool.len();
         (0..sizes.most as usize).for_each(|index| pool.push(pool[index]));
-        Ok(Self { pool, starts: starts as u64, sizes, salt })
+        Ok(with(pool, starts))
     }
 
     /// The body of the message whose number ends in these 32 bits, which it carries as its flag.
@@ -55,7 +62,7 @@ impl Payloads {
     pub fn body(&self, flag: i32) -> &[u8] {
         let bits = scatter(u64::from(flag.cast_unsigned()) ^ self.salt);
         let below = |bound: u64, bits: u64| ((bits & 0xffff_ffff) * bound) >> 32;
-        let start = below(self.starts, bits >> 32);
+        let start = below(self.starts, u64::from(flag.cast_unsigned()) * self.step);
         let len = self.sizes.least + below(self.sizes.most - self.sizes.least + 1, bits);
         &self.pool[start as usize..(start + len) as usize]
     }

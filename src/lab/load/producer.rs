@@ -36,9 +36,9 @@ impl Order {
 /// What a put carries.
 #[derive(Clone, Copy)]
 pub struct Cargo {
-    pub since: u64,
     pub messages: u64,
     pub bytes: u64,
+    pub since: u64,
 }
 
 /// The store or the broker, and the clock, as producers see them.

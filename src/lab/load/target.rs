@@ -38,15 +38,15 @@ impl<'a> StoreTarget<'a> {
     #[inline(always)]
     fn message(&mut self, number: u64, queue: u32, since: u64) -> Message<'a> {
         let flag = number as i32;
-        let mut message =
-            Message::new(self.load.topic, queue, self.load.payloads.body(flag)).flag(flag);
-        if self.stamps {
-            message = message.born_ms(since.cast_signed());
+        let load = self.load;
+        let plain = || Message::new(load.topic, queue, load.payloads.body(flag)).flag(flag);
+        // Each step of a builder that may or may not be taken would move the message.
+        match (self.stamps.then_some(since.cast_signed()), &mut self.keys) {
+            (None, None) => plain(),
+            (Some(born), None) => plain().born_ms(born),
+            (None, Some(keys)) => plain().key(keys.of(number)),
+            (Some(born), Some(keys)) => plain().born_ms(born).key(keys.of(number)),
         }
-        if let Some(keys) = &mut self.keys {
-            message = message.key(keys.of(number));
-        }
-        message
     }
 
     /// Builds the messages, and gives them to `one` or to `many`.
