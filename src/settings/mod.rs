@@ -221,7 +221,8 @@ settings! {
     "commitDelay" commit_delay(Duration): Duration = Duration::ZERO, Span::millis(0..=1000);
     /// Lets a blocking put that finds the log idle write and sync on its own thread.
     "callerCommits" caller_commits(bool): bool = true, SWITCH;
-    /// Copies dense runs of the backlog out of mapped segments, not with a read for each record.
+    /// Copies dense runs of the backlog, and what busy look-ups read, out of mapped files. Those pages
+    /// are the page cache's, but count towards the process's resident set.
     "mappedReads" mapped_reads(bool): bool = true, SWITCH;
     /// Reads a cold backlog past the page cache the first time. Turn it off if the disk is slow and
     /// the same backlog is read again and again.

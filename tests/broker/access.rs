@@ -96,6 +96,29 @@ fn a_signed_field_may_be_repeated_but_not_changed() {
 }
 
 #[test]
+fn requests_that_come_together_are_each_judged_alone() {
+    let (_scratch, broker) = guarded(ACCOUNTS);
+    let (mut client, mut bytes, mut stored) = (broker.client(), Vec::new(), Vec::new());
+    let codes = Vec::from_iter((0..23).map(|opaque| {
+        let body = format!("{opaque} ").repeat(100 + opaque as usize);
+        let plain = send("orders", 0, body.clone());
+        let (request, code) = match opaque % 7 {
+            1 => (by("app", plain).body(body.replace(' ', "!")), 16),
+            3 => (by("stranger", plain), 16),
+            4 => (plain, 16),
+            5 => (by("root", plain), 0),
+            _ => (by("app", plain), 0),
+        };
+        bytes.extend(Frame { opaque: 100 + opaque, ..request }.bytes());
+        stored.extend((code == 0).then_some(body));
+        code
+    }));
+    client.stream.write_all(&bytes).unwrap();
+    assert_eq!(Vec::from_iter((100..123).map(|opaque| client.reply(opaque).code)), codes);
+    assert_eq!(client.ok(by("app", pull("orders", 0))).bodies(), stored);
+}
+
+#[test]
 fn rights_go_by_topic_and_group() {
     let (_scratch, broker) = guarded(ACCOUNTS);
     let mut client = broker.client();

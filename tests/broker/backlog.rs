@@ -38,3 +38,28 @@ fn what_was_read_of_a_deleted_topic_is_not_served_from_its_successor() {
         client.ok(request(215, json!({"topic": "t"})));
     }
 }
+
+#[test]
+fn consumers_that_are_read_ahead_of_miss_and_repeat_nothing() {
+    let (_scratch, broker) = broker("");
+    let client = &mut broker.client();
+    let put = |client: &mut Client, number: usize| {
+        client
+            .ok(send("t", 0, format!("{number},")).properties(&[("TAGS", ["x", "y"][number % 2])]));
+    };
+    (0..200).for_each(|number| put(client, number));
+    // The three meet at the same offsets, and the queue grows behind what was read for them.
+    let mut consumers = ["*", "x", "y"].map(|filter| (filter, 0, String::new()));
+    for round in 0..100 {
+        if round < 20 {
+            put(client, 200 + round);
+        }
+        for (filter, offset, seen) in consumers.iter_mut().filter(|consumer| consumer.1 < 220) {
+            let (text, next) = bodies(client, *offset, json!({"subscription": filter}));
+            (*offset, *seen) = (next, format!("{seen}{text}"));
+        }
+    }
+    let numbers =
+        |from: usize, step| String::from_iter((from..220).step_by(step).map(|n| format!("{n},")));
+    assert_eq!(consumers.map(|it| it.2), [numbers(0, 1), numbers(0, 2), numbers(1, 2)]);
+}

@@ -145,3 +145,29 @@ fn many_look_ups_load_the_index_and_one_does_not() {
     (0..KEYS).step_by(9973).for_each(find);
     assert!(is_cached(index));
 }
+
+#[test]
+fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() {
+    let dir = scratch();
+    let receipts = fill(dir.path());
+    let segment = &files_in(dir.path().join("commitlog"))[0];
+    let is_mapped =
+        || fs::read_to_string("/proc/self/maps").unwrap().contains(segment.to_str().unwrap());
+    for maps in [false, true] {
+        let store = open_cold(
+            dir.path(),
+            settings().memory_budget(MIB).max_message_bytes(MIB).mapped_reads(maps),
+        );
+        for number in (0..2000).map(|round| round % 200) {
+            let message = store.find_id(receipts[number].id()).unwrap().unwrap();
+            assert_eq!(message.body(), long_body(number));
+        }
+        assert_eq!(is_mapped(), maps);
+        if maps {
+            flip_bit(segment, receipts[7].log_offset.0 + 500);
+            assert!(matches!(store.find_id(receipts[7].id()), Err(Error::Damaged { .. })));
+            store.delete_before(receipts[MESSAGES - 1].log_offset).unwrap();
+            assert!(store.find_id(receipts[8].id()).unwrap().is_none() && !is_mapped());
+        }
+    }
+}
