@@ -120,7 +120,6 @@ impl Mapped {
             Some(segment) => Arc::clone(&segment.1),
             None if start < segments.start() => return None,
             None => {
-                probed.truncate(PROBED_SEGMENTS_MAX - 1);
                 probed.push_front((
                     start,
                     Arc::new(Probes::new(segments.bytes, LOOKUPS_PER_STRETCH)),
@@ -128,7 +127,9 @@ impl Mapped {
                 Arc::clone(&probed[0].1)
             }
         };
-        drop(probed);
+        // Unmapping takes a while.
+        let evicted = (probed.len() > PROBED_SEGMENTS_MAX).then(|| probed.pop_back());
+        drop((probed, evicted));
         let (mut bytes, now) =
             (vec![0; (range.end - range.start) as usize], segments.files.disk.now());
         probes

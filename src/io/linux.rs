@@ -245,11 +245,10 @@ impl File for LinuxFile {
         }
     }
 
-    fn load_huge_page(&self, at: u64) -> bool {
+    fn load_huge_page(&self, at: u64, droppable: f64) -> bool {
         let len = HUGE_PAGE_BYTES as u64;
         let Ok(page) = MappedFile::of(&self.file, at..at + len) else { return false };
-        // A few small pages would keep the huge one out.
-        if page.cached_share().is_ok_and(|share| 0.0 < share && share < 0.25) {
+        if page.cached_share().is_ok_and(|share| 0.0 < share && share <= droppable) {
             let _ = rustix::fs::fadvise(&self.file, at, NonZeroU64::new(len), Advice::DontNeed);
         }
         page.populate(0..1).is_ok() && self.cached_share(at..at + len) == 1.0

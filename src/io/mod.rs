@@ -145,8 +145,9 @@ pub trait File: Send + Sync {
     fn punch(&self, range: Range<u64>) -> io::Result<()>;
     /// Starts reading a range into the page cache.
     fn will_need(&self, _range: Range<u64>) {}
-    /// Reads the huge page at `at` into the page cache, and says whether all of it is there now.
-    fn load_huge_page(&self, _at: u64) -> bool {
+    /// Reads the huge page at `at` into the page cache, and says whether all of it is there now. Small
+    /// pages would keep it out, so they are dropped unless they hold more than `droppable` of it.
+    fn load_huge_page(&self, _at: u64, _droppable: f64) -> bool {
         false
     }
     /// How much of a range that starts on a page is known to be in the page cache, from 0 to 1.

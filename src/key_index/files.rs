@@ -213,6 +213,10 @@ impl Chain<'_> {
 
     /// The log offset of the next record that may match.
     pub fn next_offset(&mut self) -> Result<Option<u64>> {
+        // The caller has read a record since the last call.
+        if self.below < self.index.geometry.entries {
+            self.now = self.index.files.disk.now();
+        }
         while self.next != 0 {
             if self.next >= self.below {
                 let reason = format!("a link to entry {} breaks the chain's order", self.next);

@@ -59,7 +59,17 @@ impl Loader {
         if self.piece_bytes().is_some() {
             let _ = self.read(file, &mut vec![0; len as usize], range.start);
         // A huge page is the fastest to read and to map, but cannot stop short of the log's tail.
-        } else if !(len == STRETCH_BYTES && self.timed(|| file.file.load_huge_page(range.start))) {
+        } else if !(len == STRETCH_BYTES
+            && self.timed(|| file.file.load_huge_page(range.start, 0.25)))
+        {
+            file.file.will_need(range);
+        }
+    }
+
+    /// Reads a whole stretch that is cached again, as one huge page, unless commits would wait.
+    pub fn enlarge(&self, file: &Handle, range: Range<u64>) {
+        let is_due = range.end - range.start == STRETCH_BYTES && self.piece_bytes().is_none();
+        if is_due && !self.timed(|| file.file.load_huge_page(range.start, 1.0)) {
             file.file.will_need(range);
         }
     }

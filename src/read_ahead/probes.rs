@@ -15,13 +15,20 @@ use crate::sync::Mutex;
 const COUNTED_FOR: Duration = Duration::from_secs(8);
 /// A stretch is mapped once it has had this many reads within [`TRUSTED_FOR`].
 const BUSY_READS: u32 = 32;
+/// Small pages double the cost of a read and of populating. A stretch that was found in the cache may
+/// have those, and is read again as a huge page when it is populated this often.
+const POPULATIONS_TO_ENLARGE: u32 = 3;
 
 #[derive(Default)]
 struct Stretch {
     reads: u32,
     since: Duration,
-    /// Its pages were there a moment ago, so touching them cannot meet a read error.
+    was_loaded: bool,
+    populations: u32,
+    /// Its pages were there a moment ago, so touching them is unlikely to reach the device.
     mapped_until: Option<Duration>,
+    /// It could not be mapped, and finding that out takes too long to repeat at once.
+    refused_until: Duration,
 }
 
 /// The look-ups of one file.
@@ -47,7 +54,7 @@ impl Probes {
         buffer: &mut [u8],
         at: u64,
         (loader, now): (&Loader, Duration),
-        open: impl FnOnce() -> Option<Handle>,
+        open: impl Fn() -> Option<Handle>,
     ) -> Option<()> {
         let start = at - at % STRETCH_BYTES;
         let range = start..self.file_bytes.min(start + STRETCH_BYTES);
@@ -68,23 +75,35 @@ impl Probes {
         range: Range<u64>,
         loader: &Loader,
         now: Duration,
-        open: impl FnOnce() -> Option<Handle>,
+        open: impl Fn() -> Option<Handle>,
     ) -> Option<()> {
         if stretch.mapped_until.take().is_none_or(|until| until + TRUSTED_FOR <= now) {
             let (reads, took) = stretch.count(now);
-            let file = [self.reads_to_load, BUSY_READS].contains(&reads).then(open)??;
-            if file.file.cached_share(range.clone()) < 1.0 {
-                // Commits would wait for so large a read.
-                if loader.piece_bytes().is_none() {
-                    loader.cache(&file, range);
-                }
+            let is_due = [self.reads_to_load, BUSY_READS].contains(&reads);
+            let file = (is_due && stretch.refused_until <= now).then(&open)??;
+            let is_cached = || file.file.cached_share(range.clone()) == 1.0;
+            // Commits would wait for so large a read.
+            if !is_cached() && loader.piece_bytes().is_none() {
+                loader.cache(&file, range.clone());
+                stretch.was_loaded = true;
+            }
+            stretch.refused_until = now + TRUSTED_FOR;
+            if !loader.may_map || !is_cached() {
                 return None;
-            } else if !loader.may_map || reads < BUSY_READS || took > TRUSTED_FOR {
+            } else if reads < BUSY_READS || took > TRUSTED_FOR {
+                stretch.refused_until = now;
                 return None;
             }
             self.mapping.get_or_init(|| file.file.map_for_reading());
         }
-        self.mapping.get()?.as_ref()?.populate(range.start as usize..range.end as usize).ok()?;
+        let (mapping, pages) =
+            (self.mapping.get()?.as_ref()?, range.start as usize..range.end as usize);
+        stretch.populations = stretch.populations.saturating_add(1);
+        if stretch.populations == POPULATIONS_TO_ENLARGE && !stretch.was_loaded {
+            mapping.release(pages.clone());
+            loader.enlarge(&open()?, range);
+        }
+        mapping.populate(pages).ok()?;
         stretch.mapped_until = Some(now + TRUSTED_FOR);
         Some(())
     }

@@ -75,8 +75,11 @@ impl Pool {
         let sleeper = state.asleep.pop();
         if sleeper.is_none() && state.threads < THREADS_MAX {
             let shared = Arc::clone(&self.0);
-            spawn(move || work(&shared))?;
-            state.threads += 1;
+            match spawn(move || work(&shared)) {
+                Ok(()) => state.threads += 1,
+                Err(error) if state.threads == 0 => return Err(error),
+                Err(_) => {}
+            }
         }
         state.jobs.push_back(job);
         drop(state);

@@ -1,8 +1,11 @@
 //! Small pulls, which the broker serves from larger reads.
 
+use std::io::Write;
+
 use serde_json::json;
 
-use crate::server::broker;
+use crate::server::{Broker, broker};
+use crate::support::Scratch;
 use crate::wire::{Client, pull, request, send};
 
 fn bodies(client: &mut Client, offset: i64, limits: serde_json::Value) -> (String, i64) {
@@ -62,4 +65,21 @@ fn consumers_that_are_read_ahead_of_miss_and_repeat_nothing() {
     let numbers =
         |from: usize, step| String::from_iter((from..220).step_by(step).map(|n| format!("{n},")));
     assert_eq!(consumers.map(|it| it.2), [numbers(0, 1), numbers(0, 2), numbers(1, 2)]);
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_up_nobody_who_follows_it() {
+    let scratch = Scratch::new();
+    scratch.feed("put store -t t -q 0", format!("{}\n", "x".repeat(1000)).repeat(5000)).ok();
+    let broker = Broker::start(&scratch, "");
+    let (mut stalled, mut follower) = (broker.client(), broker.client());
+    stalled.ok(pull("t", 0));
+    let large =
+        |at: i64| pull("t", 1000 + at).with(json!({"maxMsgNums": 4096, "maxMsgBytes": 1 << 20}));
+    let pulls = (0..60).map(large).chain([pull("t", 32)]);
+    stalled.stream.write_all(&Vec::from_iter(pulls.flat_map(|pull| pull.bytes()))).unwrap();
+    stalled.stream.peek(&mut [0]).unwrap();
+    for offset in (64..640).step_by(32) {
+        assert_eq!(follower.ok(pull("t", offset)).number("nextBeginOffset"), offset + 32);
+    }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::Scratch;
 
-const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
+const RELEASES: [&str; 3] = ["0.1.0", "0.2.0", "0.3.0"];
 
 #[test]
 fn the_stores_of_every_release_open_whole() {

@@ -154,10 +154,9 @@ fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() 
     let is_mapped =
         || fs::read_to_string("/proc/self/maps").unwrap().contains(segment.to_str().unwrap());
     for maps in [false, true] {
-        let store = open_cold(
-            dir.path(),
-            settings().memory_budget(MIB).max_message_bytes(MIB).mapped_reads(maps),
-        );
+        let small_tail = settings().memory_budget(MIB).max_message_bytes(MIB);
+        let store = Store::open(&dir, small_tail.mapped_reads(maps)).unwrap();
+        fs::read(segment).unwrap();
         for number in (0..2000).map(|round| round % 200) {
             let message = store.find_id(receipts[number].id()).unwrap().unwrap();
             assert_eq!(message.body(), long_body(number));

@@ -7,13 +7,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use ringstore::{Batch, ReadRequest, StoredMessage, TagFilter};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::broker::Broker;
 use crate::broker::call::Outcome;
 use crate::broker::catalog::Topic;
 use crate::broker::net::Session;
@@ -51,7 +54,7 @@ struct Rest {
     read: Batch,
     read_at: Instant,
     /// The read that goes on from there, and when it began.
-    following: Option<(JoinHandle<Outcome<Batch>>, Instant)>,
+    following: Option<(AbortOnDropHandle<Outcome<Batch>>, Instant)>,
     /// Of the whole read, whose buffer the messages share, and the most of the following one.
     bytes: usize,
     tags: TagFilter,
@@ -79,17 +82,20 @@ impl Surplus {
     /// A pull's messages from `offset` on.
     pub async fn read(
         self: &Rc<Self>,
-        session: &Rc<Session>,
+        session: &Session,
         wanted: &Wanted,
         offset: u64,
     ) -> Outcome<Batch> {
+        let broker = &session.core.broker;
         let Some(mut rest) = self.take(wanted, offset).await else {
-            let read = read_store(Rc::clone(session), self.request(wanted, offset)).await?;
+            let _turn = session.reads.acquire().await;
+            let read = read_store(Arc::clone(broker), self.request(wanted, offset)).await?;
             return Ok(self.share_out(wanted, Rest::new(wanted, read, Instant::now())));
         };
         if rest.following.is_none() && rest.read.next < rest.read.end && self.has_room() {
-            let read = read_store(Rc::clone(session), self.request(wanted, rest.read.next.0));
-            rest.following = Some((spawn_local(read), Instant::now()));
+            // Any connection may come to wait for this read, so it waits for no turn of this one.
+            let read = read_store(Arc::clone(broker), self.request(wanted, rest.read.next.0));
+            rest.following = Some((AbortOnDropHandle::new(spawn_local(read)), Instant::now()));
             rest.bytes += wanted.bytes.max(READ_BYTES) as usize;
         }
         Ok(self.share_out(wanted, rest))
@@ -164,9 +170,7 @@ impl Surplus {
     }
 }
 
-async fn read_store(session: Rc<Session>, request: ReadRequest) -> Outcome<Batch> {
-    let broker = &session.core.broker;
-    let _turn = session.reads.acquire().await;
+async fn read_store(broker: Arc<Broker>, request: ReadRequest) -> Outcome<Batch> {
     let started = broker.latencies.as_ref().map(|latencies| (latencies, Instant::now()));
     let batch = broker.store.read_async(&request).await?;
     started.inspect(|(latencies, at)| latencies.pull.observe(at.elapsed().as_secs_f64()));

@@ -46,10 +46,11 @@ pub fn details(outcome: &Outcome) -> String {
         let open = micros(recovery.open_seconds * 1e6);
         row("recovery", format!("open in {open}; {log} of log, {tail} past the checkpoint"));
     } else {
-        let (bodies, log) =
-            (bandwidth(outcome.bytes_per_sec), bandwidth(outcome.log_bytes_per_sec));
-        let rate = count(outcome.messages_per_sec);
-        row("throughput", format!("{rate} msg/s, {bodies} of bodies, {log} of log"));
+        let (rate, bodies) = (count(outcome.messages_per_sec), bandwidth(outcome.bytes_per_sec));
+        // A broker does not tell how much its log has grown.
+        let log = Some(outcome.log_bytes_per_sec).filter(|&rate| rate > 0.0);
+        let log = log.map(|rate| format!(", {} of log", bandwidth(rate))).unwrap_or_default();
+        row("throughput", format!("{rate} msg/s, {bodies} of bodies{log}"));
         row(&format!("{operation} latency"), spread(outcome.latency_us));
     }
     if let Some(latency) = outcome.end_to_end_us {

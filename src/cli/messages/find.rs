@@ -25,7 +25,7 @@ pub struct Find {
     #[arg(short, long)]
     topic: Option<String>,
     /// One of a message's keys, or its UNIQ_KEY
-    #[arg(long, requires = "topic", required_unless_present = "id")]
+    #[arg(short, long, requires = "topic", required_unless_present = "id")]
     key: Option<String>,
     /// The id in a receipt or a message object
     #[arg(long, conflicts_with_all = ["topic", "key", "since", "until", "count"])]

@@ -47,7 +47,7 @@ pub struct Put {
     #[arg(long)]
     tag: Option<String>,
     /// A key that `find` can look up; may be repeated
-    #[arg(long = "key", value_name = "KEY")]
+    #[arg(short, long = "key", value_name = "KEY")]
     keys: Vec<String>,
     /// A property; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE")]

@@ -75,7 +75,7 @@ impl<'a> Topic<'a> {
             Some(_) => topic.find_ends()?,
             None => topic
                 .create()
-                .context("cannot make a topic and a group; --topic names existing ones")?,
+                .context("cannot make a topic and a group (without the right to, use --topic)")?,
         }
         Ok(topic)
     }
