@@ -53,25 +53,31 @@ impl Loader {
         })
     }
 
-    /// Brings `range`, which lies within one aligned stretch, into the page cache.
-    pub fn cache(&self, file: &Handle, range: Range<u64>) {
-        let len = range.end - range.start;
+    /// Brings `range`, which lies within one aligned stretch, into the page cache. Says whether it came
+    /// as a huge page.
+    pub fn cache(&self, file: &Handle, range: Range<u64>) -> bool {
         if self.piece_bytes().is_some() {
-            let _ = self.read(file, &mut vec![0; len as usize], range.start);
-        // A huge page is the fastest to read and to map, but cannot stop short of the log's tail.
-        } else if !(len == STRETCH_BYTES
-            && self.timed(|| file.file.load_huge_page(range.start, 0.25)))
-        {
-            file.file.will_need(range);
+            let _ = self.read(file, &mut vec![0; (range.end - range.start) as usize], range.start);
+            return false;
+        }
+        self.cache_at_once(file, range, 0.25)
+    }
+
+    /// Reads a stretch that is cached again, as a huge page, unless commits would wait for that.
+    pub fn enlarge(&self, file: &Handle, range: Range<u64>) {
+        if self.piece_bytes().is_none() {
+            self.cache_at_once(file, range, 1.0);
         }
     }
 
-    /// Reads a whole stretch that is cached again, as one huge page, unless commits would wait.
-    pub fn enlarge(&self, file: &Handle, range: Range<u64>) {
-        let is_due = range.end - range.start == STRETCH_BYTES && self.piece_bytes().is_none();
-        if is_due && !self.timed(|| file.file.load_huge_page(range.start, 1.0)) {
+    fn cache_at_once(&self, file: &Handle, range: Range<u64>, droppable: f64) -> bool {
+        // A huge page is the fastest to read and to map, but cannot stop short of the log's tail.
+        let is_huge = range.end - range.start == STRETCH_BYTES
+            && self.timed(|| file.file.load_huge_page(range.start, droppable));
+        if !is_huge {
             file.file.will_need(range);
         }
+        is_huge
     }
 
     fn timed<T>(&self, read: impl FnOnce() -> T) -> T {

@@ -15,15 +15,15 @@ use crate::sync::Mutex;
 const COUNTED_FOR: Duration = Duration::from_secs(8);
 /// A stretch is mapped once it has had this many reads within [`TRUSTED_FOR`].
 const BUSY_READS: u32 = 32;
-/// Small pages double the cost of a read and of populating. A stretch that was found in the cache may
-/// have those, and is read again as a huge page when it is populated this often.
+/// Small pages double the cost of a read and of populating. A stretch that may have those is
+/// read again as a huge page when it is populated this often.
 const POPULATIONS_TO_ENLARGE: u32 = 3;
 
 #[derive(Default)]
 struct Stretch {
     reads: u32,
     since: Duration,
-    was_loaded: bool,
+    is_huge: bool,
     populations: u32,
     /// Its pages were there a moment ago, so touching them is unlikely to reach the device.
     mapped_until: Option<Duration>,
@@ -84,8 +84,7 @@ impl Probes {
             let is_cached = || file.file.cached_share(range.clone()) == 1.0;
             // Commits would wait for so large a read.
             if !is_cached() && loader.piece_bytes().is_none() {
-                loader.cache(&file, range.clone());
-                stretch.was_loaded = true;
+                stretch.is_huge = loader.cache(&file, range.clone());
             }
             stretch.refused_until = now + TRUSTED_FOR;
             if !loader.may_map || !is_cached() {
@@ -99,7 +98,7 @@ impl Probes {
         let (mapping, pages) =
             (self.mapping.get()?.as_ref()?, range.start as usize..range.end as usize);
         stretch.populations = stretch.populations.saturating_add(1);
-        if stretch.populations == POPULATIONS_TO_ENLARGE && !stretch.was_loaded {
+        if stretch.populations == POPULATIONS_TO_ENLARGE && !stretch.is_huge {
             mapping.release(pages.clone());
             loader.enlarge(&open()?, range);
         }
