@@ -89,6 +89,8 @@ impl Life {
             0 | 1 if self.calls.borrow().len() < 4 => self.put(self.random_message()),
             2..=6 => self.run_some(8),
             7 if may_read => {
+                // A topic's deletion that has become visible meanwhile frees its segments.
+                self.watch_log();
                 self.allow_retention();
                 self.ask(world.random_query());
             }
