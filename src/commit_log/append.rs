@@ -143,6 +143,12 @@ impl Log {
         caller: Caller,
     ) {
         state.tail.publish(claim);
+        self.hand_on(state, end, caller);
+    }
+
+    /// Sees to it that what has been published up to `end` is committed.
+    #[inline(always)]
+    pub(super) fn hand_on<'a>(&'a self, state: MutexGuard<'a, State>, end: u64, caller: Caller) {
         match caller {
             Caller::Blocks if !self.acks_early => self.commit_if_idle(state, end),
             _ => self.settle(state),

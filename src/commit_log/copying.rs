@@ -103,10 +103,7 @@ impl Log {
     pub fn commit_copies(&self, caller: Caller) {
         let state = self.lock();
         let end = state.tail.filled();
-        match caller {
-            Caller::Blocks if !self.acks_early => self.commit_if_idle(state, end),
-            _ => self.settle(state),
-        }
+        self.hand_on(state, end, caller);
     }
 
     /// Makes a log that is durable, and that nobody reads or appends to, go on from `end`.

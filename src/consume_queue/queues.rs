@@ -1,10 +1,8 @@
 //! Every queue's offsets, and its entries that are not in its files yet.
 
-use std::collections::BTreeMap;
-
 use hashbrown::HashMap;
 
-use super::Run;
+use super::{Deletions, Run};
 use crate::format::names::{QueueKey, QueueRef};
 use crate::format::queue_entry::QueueEntry;
 use crate::format::record::FIXED_BYTES;
@@ -64,8 +62,7 @@ pub struct Gap {
 #[derive(Debug, Default)]
 pub struct Queues {
     map: HashMap<QueueKey, Queue>,
-    /// Each deleted topic, and where in the log that last happened.
-    deleted: BTreeMap<String, u64>,
+    deleted: Deletions,
     /// Deleted topics whose files are still there.
     doomed: Vec<String>,
     /// What `topics.json` may not show yet, in log order.
@@ -84,7 +81,7 @@ impl Queues {
             (QueueKey::new(&topic, queue), Queue { base, filed: next, next, ..Queue::default() })
         };
         let map = rows.into_iter().map(queue).collect();
-        Self { map, deleted: deleted.into_iter().collect(), ..Self::default() }
+        Self { map, deleted: Deletions(deleted.into_iter().collect()), ..Self::default() }
     }
 
     /// Lets a queue start anywhere, and skip what its master has lost. For a slave, which may have
@@ -191,22 +188,19 @@ impl Queues {
             self.unfiled_entries -= queue.next - queue.filed;
         }
         self.unlisted.push(Listing::Deleted(topic.to_owned()));
-        let latest = self.deleted.entry(topic.to_owned()).or_default();
-        *latest = log_offset.max(*latest);
+        self.deleted.note(topic, log_offset);
         self.doomed.push(topic.to_owned());
     }
 
     /// Whether the record at `log_offset` belongs to a topic that was deleted after it.
     #[inline]
     pub fn is_deleted(&self, topic: &[u8], log_offset: u64) -> bool {
-        !self.deleted.is_empty()
-            && (str::from_utf8(topic).ok().and_then(|topic| self.deleted.get(topic)))
-                .is_some_and(|&deleted_at| log_offset <= deleted_at)
+        self.deleted.cover(topic, log_offset)
     }
 
     /// The deletions that concern records from `log_start` on.
     pub fn deletions(&self, log_start: u64) -> Vec<(String, u64)> {
-        let recent = self.deleted.iter().filter(|deletion| *deletion.1 >= log_start);
+        let recent = self.deleted.0.iter().filter(|deletion| *deletion.1 >= log_start);
         recent.map(|(topic, at)| (topic.clone(), *at)).collect()
     }
 

@@ -10,6 +10,7 @@ use crate::commit_log::{
     LivePage, Marks, Overlay, Recent, Rules, Scan, Segments, Source, Step, Stream,
     UNSYNCED_BYTES_MAX,
 };
+use crate::consume_queue::Deletions;
 use crate::error::{Error, Result};
 use crate::format::names;
 use crate::format::queue_entry::QueueEntry;
@@ -29,18 +30,6 @@ const RAGGED_BYTES: u64 = 2 << 20;
 
 pub fn is_filler(record: &Record<'_>) -> bool {
     record.transaction() == Transaction::Rollback && record.topic() == FILLER_TOPIC.as_bytes()
-}
-
-/// Each deleted topic, and where in the log that last happened.
-pub struct Deletions(pub BTreeMap<String, u64>);
-
-impl Deletions {
-    #[inline]
-    pub fn cover(&self, topic: &[u8], log_offset: u64) -> bool {
-        !self.0.is_empty()
-            && (str::from_utf8(topic).ok().and_then(|topic| self.0.get(topic)))
-                .is_some_and(|&deleted_at| log_offset <= deleted_at)
-    }
 }
 
 pub enum Met<'a> {

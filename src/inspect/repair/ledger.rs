@@ -8,9 +8,10 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::plan::Hole;
+use crate::consume_queue::Deletions;
 use crate::format::names::{QueueKey, QueueRef};
 use crate::format::record::{FIXED_BYTES, Record};
-use crate::inspect::walk::{Deletions, Met, is_filler};
+use crate::inspect::walk::{Met, is_filler};
 
 /// A wider gap in a queue, with too little log to have held those messages, is a damaged header.
 const UNEXPLAINED_GAP_MAX: u64 = 1 << 20;
@@ -100,8 +101,7 @@ impl Ledger {
         if record.deletes_topic() {
             let topic = String::from_utf8_lossy(record.topic()).into_owned();
             self.queues.retain(|key, _| *key.topic != topic);
-            let deleted_at = self.deletions.0.entry(topic).or_default();
-            *deleted_at = record.log_offset().max(*deleted_at);
+            self.deletions.note(&topic, record.log_offset());
         } else if !self.deletions.cover(record.topic(), record.log_offset()) {
             self.messages += 1;
             if record.transaction().is_queued() {

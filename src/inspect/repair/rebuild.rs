@@ -6,13 +6,13 @@ use hashbrown::HashMap;
 
 use super::plan::Plan;
 use crate::background::{Checkpointer, Derived, Shelf};
-use crate::consume_queue::Listing;
+use crate::consume_queue::{Deletions, Listing};
 use crate::error::Result;
 use crate::format::names::{self, QueueKey, QueueRef};
 use crate::format::queue_entry::QueueEntry;
 use crate::format::state::{QueueRow, Table};
 use crate::inspect::Progress;
-use crate::inspect::walk::{Deletions, Met, Snapshot, damage_error, is_filler};
+use crate::inspect::walk::{Met, Snapshot, damage_error, is_filler};
 use crate::settings::Settings;
 
 pub fn rebuild(

@@ -7,13 +7,13 @@ use super::LostMessages;
 use super::ledger::Ledger;
 use super::plan::entry_at;
 use crate::commit_log::{Overlay, Rules, Scan, Step};
-use crate::consume_queue::QueueFiles;
+use crate::consume_queue::{Deletions, QueueFiles};
 use crate::error::Result;
 use crate::format::names::{self, QueueKey, QueueRef};
 use crate::format::queue_entry::QueueEntry;
 use crate::format::record::FIXED_BYTES;
 use crate::format::state::QueueRow;
-use crate::inspect::walk::{Deletions, Snapshot};
+use crate::inspect::walk::Snapshot;
 
 /// The offsets that each queue is known to have had, by any evidence but its intact records.
 #[derive(Default)]

@@ -8,14 +8,14 @@ use hashbrown::HashMap;
 use compact_str::CompactString;
 
 use super::findings::{Findings, Streak, Subject};
-use crate::consume_queue::QueueFiles;
+use crate::consume_queue::{Deletions, QueueFiles};
 use crate::error::{Error, Result};
 use crate::format::config_json::Topics;
 use crate::format::names::{self, QueueKey, QueueRef};
 use crate::format::queue_entry::{ENTRY_BYTES, QueueEntry, SCHEDULE_TOPIC};
 use crate::format::record::Record;
 use crate::format::state::Table;
-use crate::inspect::walk::{Deletions, Ending, Snapshot};
+use crate::inspect::walk::{Ending, Snapshot};
 use crate::io::Holder;
 use crate::metadata::{ConfigFile, TOPICS_FILE};
 use crate::settings::Settings;
