@@ -30,11 +30,8 @@ pub struct Credentials {
 /// A signature that is being worked out.
 pub struct Check<'a> {
     hash: Hmac<Sha1>,
-    /// The fields' values, and as much of the body as ends their last block.
-    start: Vec<u8>,
+    /// What is left of the body. The hash has had whole blocks so far, unless this is empty.
     rest: &'a [u8],
-    /// How much of those two the hash has had.
-    hashed: usize,
     claimed: &'a str,
 }
 
@@ -62,13 +59,14 @@ impl Credentials {
         let (filling, rest) = frame.body.split_at(lacking.min(frame.body.len()));
         start.extend_from_slice(filling);
         let claimed = frame.field(SIGNATURE).unwrap_or_default();
-        Check { hash: self.keyed.clone(), start, rest, hashed: 0, claimed }
+        Check { hash: self.keyed.clone().chain_update(&start), rest, claimed }
     }
 
     /// Adds the access key and the signature to a finished request.
     pub fn sign(&self, request: &mut Frame<'_>) {
         request.fields.push((ACCESS_KEY.into(), self.access_key.clone().into()));
-        let signature = self.begin(request, |_| false).finish().finalize().into_bytes();
+        let Check { hash, rest, .. } = self.begin(request, |_| false);
+        let signature = hash.chain_update(rest).finalize().into_bytes();
         request.fields.push((SIGNATURE.into(), BASE64_STANDARD.encode(signature).into()));
     }
 
@@ -84,33 +82,22 @@ impl Credentials {
 }
 
 impl Check<'_> {
-    /// Hashes as many blocks of each as all of them have. Leaving this out changes no verdict.
+    /// Hashes as much of each body as all of them have. Leaving this out changes no verdict.
     pub fn advance_together(checks: &mut [&mut Self]) {
-        let left = checks.iter().map(|check| check.start.len() + check.rest.len() - check.hashed);
-        for _ in 0..left.min().unwrap_or(0) / BLOCK_BYTES {
+        let shortest = checks.iter().map(|check| check.rest.len()).min().unwrap_or(0);
+        for _ in 0..shortest / BLOCK_BYTES {
             for check in &mut *checks {
-                let next = match check.hashed.checked_sub(check.start.len()) {
-                    Some(of_rest) => &check.rest[of_rest..],
-                    None => &check.start[check.hashed..],
-                };
-                check.hash.update(&next[..BLOCK_BYTES]);
-                check.hashed += BLOCK_BYTES;
+                let (block, rest) = check.rest.split_at(BLOCK_BYTES);
+                check.hash.update(block);
+                check.rest = rest;
             }
         }
     }
 
-    #[inline]
-    fn finish(mut self) -> Hmac<Sha1> {
-        let of_start = self.hashed.min(self.start.len());
-        self.hash.update(&self.start[of_start..]);
-        self.hash.update(&self.rest[self.hashed - of_start..]);
-        self.hash
-    }
-
-    #[inline]
     pub fn passes(self) -> bool {
         let mut signature = [0; 32];
-        let length = BASE64_STANDARD.decode_slice(self.claimed, &mut signature);
-        length.is_ok_and(|length| self.finish().verify_slice(&signature[..length]).is_ok())
+        BASE64_STANDARD.decode_slice(self.claimed, &mut signature).is_ok_and(|length| {
+            self.hash.chain_update(self.rest).verify_slice(&signature[..length]).is_ok()
+        })
     }
 }
