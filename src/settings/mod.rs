@@ -216,7 +216,7 @@ settings! {
     /// The most that small commits zero the segment ahead, so that the next ones change no metadata.
     /// It makes them faster, and writes the log twice. Commits over a quarter of this never do it,
     /// nor does `ASYNC_FLUSH`.
-    "zeroAhead" zero_ahead_bytes(u64): u64 = 2 * MIB, Size(0..=16 * MIB);
+    "zeroAhead" zero_ahead_bytes(u64): u64 = MIB, Size(0..=16 * MIB);
     /// How long a small group waits for more messages. A bare number is milliseconds.
     "commitDelay" commit_delay(Duration): Duration = Duration::ZERO, Span::millis(0..=1000);
     /// Lets a blocking put that finds the log idle write and sync on its own thread.
