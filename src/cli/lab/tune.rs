@@ -67,7 +67,7 @@ impl Tune {
         let (mut number, mut disk) = (0, String::new());
         let Tuned { recipe, verdict } = search.run(|trial| {
             number += 1;
-            let title = format!("{number}/{} ", search.runs());
+            let title = format!("{number} of at most {}: ", search.runs());
             let outcome = session.run(trial, &title, None)?;
             results.save(&outcome)?;
             writeln!(io::stderr(), "{title}{}", print::line(&outcome))?;
