@@ -103,11 +103,18 @@ impl<'a> Compact<'a> {
 
     #[inline(always)]
     pub fn text(&mut self) -> Option<Cow<'a, str>> {
+        let mut text = Cow::Borrowed("");
+        self.text_into(&mut text).map(|()| text)
+    }
+
+    #[inline(always)]
+    pub fn text_into(&mut self, text: &mut Cow<'a, str>) -> Option<()> {
         let start = self.plain()?;
         match self.skip(b'"') {
-            Some(()) => Some(start.into()),
-            None => self.escaped(start).map(Cow::Owned),
+            Some(()) => *text = start.into(),
+            None => *text = self.escaped(start)?.into(),
         }
+        Some(())
     }
 
     /// Knows the escapes of the two bytes that separate properties.

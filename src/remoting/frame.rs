@@ -145,10 +145,14 @@ impl<'a> Frame<'a> {
                 "language" => {
                     value.text().map(|name| frame.language = language(&name)).and(Some(16))
                 }
-                "remark" => value.text().map(|remark| frame.remark = remark).and(Some(32)),
+                "remark" => value.text_into(&mut frame.remark).and(Some(32)),
                 "extFields" => {
                     let field = |name: &'a str, value: &mut Compact<'a>| {
-                        frame.fields.push((name.into(), value.text()?));
+                        // A pair that is built first and moved then stalls on its own stores.
+                        frame.fields.push(const { (Cow::Borrowed(""), Cow::Borrowed("")) });
+                        let field = frame.fields.last_mut()?;
+                        field.0 = name.into();
+                        value.text_into(&mut field.1)?;
                         (frame.fields.len() <= FIELDS_MAX).then_some(())
                     };
                     value.object(field).and(Some(64))
@@ -177,15 +181,18 @@ impl<'a> Frame<'a> {
     }
 
     /// A field's value. As in RocketMQ, an empty one is absent.
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, name: &str) -> Option<&str> {
         // A send's names are single letters, which this compares without a call.
-        let is_named = |other: &str| match (other.as_bytes(), name.as_bytes()) {
-            ([one], [letter]) => one == letter,
-            (other, name) => other == name,
-        };
-        let found = self.fields.iter().find(|field| is_named(&field.0))?;
-        Some(&*found.1).filter(|value| !value.is_empty())
+        for (other, value) in &self.fields {
+            if other.len() == name.len()
+                && other.bytes().next() == name.bytes().next()
+                && (name.len() == 1 || other == name)
+            {
+                return Some(&**value).filter(|value| !value.is_empty());
+            }
+        }
+        None
     }
 
     pub fn is_reply(&self) -> bool {

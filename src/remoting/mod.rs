@@ -4,6 +4,8 @@ pub mod client;
 pub mod code;
 mod compact;
 pub mod frame;
+pub mod hmac;
+mod sha1_lanes;
 pub mod signature;
 #[cfg(test)]
 mod tests;

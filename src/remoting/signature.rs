@@ -1,103 +1,94 @@
 //! RocketMQ's ACL signature: HMAC-SHA1 over the fields' values, in the order of their names, and
 //! the body.
 
-use std::borrow::Cow;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
-use sha1::Sha1;
+use constant_time_eq::constant_time_eq_n;
 use smallvec::SmallVec;
 
 use super::Frame;
+use super::hmac::{Key, Mac, Macs};
 
 pub const ACCESS_KEY: &str = "AccessKey";
-const SIGNATURE: &str = "Signature";
+pub const SIGNATURE: &str = "Signature";
 /// Clients up to 4.9.3 add `_UNIQUE_KEY_QUERY` after they sign.
 const LATE_FIELD_UNTIL_VERSION: i32 = 399;
-const BLOCK_BYTES: usize = 64;
-/// Each step of SHA-1 waits for the one before. With this many hashes taking turns block by block,
-/// the processor overlaps them, and each takes half the time.
-pub const CHECKS_AT_ONCE: usize = 4;
+
+/// A signature as it stands in a header.
+pub type Signature = [u8; 28];
 
 /// An access key and its secret, which cannot be read back.
 #[derive(Clone)]
 pub struct Credentials {
     pub access_key: String,
-    keyed: Hmac<Sha1>,
-}
-
-/// A signature that is being worked out.
-pub struct Check<'a> {
-    hash: Hmac<Sha1>,
-    /// What is left of the body. The hash has had whole blocks so far, unless this is empty.
-    rest: &'a [u8],
-    claimed: &'a str,
+    key: Key,
 }
 
 impl Credentials {
     pub fn new(access_key: &str, secret: &str) -> Self {
-        let keyed = Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes any key");
-        Self { access_key: access_key.to_owned(), keyed }
+        Self { access_key: access_key.to_owned(), key: Key::new(secret.as_bytes()) }
     }
 
-    fn begin<'a>(&self, frame: &'a Frame<'_>, is_unsigned: impl Fn(&str) -> bool) -> Check<'a> {
-        let signed = frame.fields.iter().filter(|field| !is_unsigned(&field.0));
-        let mut fields: SmallVec<[_; 24]> = signed.collect();
-        // First letters decide nearly every comparison, and need no call.
-        let initial = |field: &(Cow<'_, str>, _)| field.0.as_bytes().first().copied();
-        fields.sort_by(|one, other| {
-            initial(one).cmp(&initial(other)).then_with(|| one.0.cmp(&other.0))
-        });
+    /// Starts the MAC of `body` and of those `fields` whose names `is_signed` holds for.
+    #[inline]
+    pub fn start<T: AsRef<str>>(
+        &self,
+        macs: &mut Macs,
+        (fields, body): (&[(T, T)], &[u8]),
+        is_signed: impl Fn(&str) -> bool,
+    ) {
+        // A first letter over an index sorts as one number, and decides nearly every comparison.
+        let field = |place: u32| &fields[(place & 0xFF_FFFF) as usize];
+        let name = |place: u32| field(place).0.as_ref();
+        let mut order = SmallVec::<[u32; 32]>::new();
+        for (index, (name, _)) in (0..).zip(fields).filter(|it| is_signed(it.1.0.as_ref())) {
+            order.push(u32::from(name.as_ref().bytes().next().unwrap_or(0)) << 24 | index);
+        }
+        let is_alike = |one: &u32, other: &u32| one >> 24 == other >> 24;
+        order.sort_unstable();
+        for alike in order.chunk_by_mut(is_alike).filter(|alike| alike.len() > 1) {
+            alike.sort_by_key(|&place| name(place));
+        }
         // Java writes the fields of a signed send or pull twice into a binary header. A repeat
         // with another value stays in, and so fails.
-        fields.dedup_by(|one, other| initial(one) == initial(other) && one == other);
-        // One call costs less than one for each of a dozen short values.
-        let mut start = Vec::with_capacity(8 * BLOCK_BYTES);
-        fields.iter().for_each(|field| start.extend_from_slice(field.1.as_bytes()));
-        let lacking = start.len().next_multiple_of(BLOCK_BYTES) - start.len();
-        let (filling, rest) = frame.body.split_at(lacking.min(frame.body.len()));
-        start.extend_from_slice(filling);
-        let claimed = frame.field(SIGNATURE).unwrap_or_default();
-        Check { hash: self.keyed.clone().chain_update(&start), rest, claimed }
+        let value = |place: u32| field(place).1.as_ref();
+        order.dedup_by(|one, other| {
+            is_alike(one, other) && (name(*one), value(*one)) == (name(*other), value(*other))
+        });
+        macs.add(self.key, order.iter().map(|&place| value(place).as_bytes()), body);
     }
 
     /// Adds the access key and the signature to a finished request.
     pub fn sign(&self, request: &mut Frame<'_>) {
         request.fields.push((ACCESS_KEY.into(), self.access_key.clone().into()));
-        let Check { hash, rest, .. } = self.begin(request, |_| false);
-        let signature = hash.chain_update(rest).finalize().into_bytes();
-        request.fields.push((SIGNATURE.into(), BASE64_STANDARD.encode(signature).into()));
+        let mut macs = Macs::default();
+        self.start(&mut macs, (&request.fields, &request.body), |_| true);
+        let signature = String::from_iter(spell(&macs.finish()[0]).map(char::from));
+        request.fields.push((SIGNATURE.into(), signature.into()));
     }
 
-    /// Starts to check whether `request` was signed with this secret.
-    pub fn check<'a>(&self, request: &'a Frame<'_>) -> Check<'a> {
-        self.begin(request, |name| match name {
-            SIGNATURE => true,
-            "_UNIQUE_KEY_QUERY" => request.version <= LATE_FIELD_UNTIL_VERSION,
-            "SecurityToken" => request.language == "GO",
-            _ => false,
-        })
+    /// Starts the MAC that `request` [claims](is_claimed) if it was signed with this secret.
+    #[inline]
+    pub fn start_checking(&self, macs: &mut Macs, request: &Frame<'_>) {
+        self.start(macs, (&request.fields, &request.body), |name| match name {
+            SIGNATURE => false,
+            "_UNIQUE_KEY_QUERY" => request.version > LATE_FIELD_UNTIL_VERSION,
+            "SecurityToken" => request.language != "GO",
+            _ => true,
+        });
     }
 }
 
-impl Check<'_> {
-    /// Hashes as much of each body as all of them have. Leaving this out changes no verdict.
-    pub fn advance_together(checks: &mut [&mut Self]) {
-        let shortest = checks.iter().map(|check| check.rest.len()).min().unwrap_or(0);
-        for _ in 0..shortest / BLOCK_BYTES {
-            for check in &mut *checks {
-                let (block, rest) = check.rest.split_at(BLOCK_BYTES);
-                check.hash.update(block);
-                check.rest = rest;
-            }
-        }
-    }
+#[inline]
+pub fn spell(mac: &Mac) -> Signature {
+    let mut signature = Signature::default();
+    BASE64_STANDARD.encode_slice(mac, &mut signature).expect("it fits");
+    signature
+}
 
-    pub fn passes(self) -> bool {
-        let mut signature = [0; 32];
-        BASE64_STANDARD.decode_slice(self.claimed, &mut signature).is_ok_and(|length| {
-            self.hash.chain_update(self.rest).verify_slice(&signature[..length]).is_ok()
-        })
-    }
+/// Whether `mac` is the signature that `request` carries.
+#[inline]
+pub fn is_claimed(mac: &Mac, request: &Frame<'_>) -> bool {
+    let claimed = request.field(SIGNATURE).unwrap_or_default().as_bytes().try_into();
+    claimed.is_ok_and(|claimed| constant_time_eq_n(claimed, &spell(mac)))
 }

@@ -4,7 +4,8 @@ use bytes::BufMut;
 use fastrand::Rng;
 
 use super::frame::{FRAME_BYTES_MAX, Malformed, take_batch_entry};
-use super::signature::{Check, Credentials};
+use super::hmac::Macs;
+use super::signature::{Credentials, is_claimed};
 use super::write::VERSION;
 use super::{Encoding, Frame, FrameWriter};
 
@@ -164,6 +165,12 @@ fn a_batch_entry_is_taken_whole_or_not_at_all() {
     (0..entry.len()).for_each(|cut| assert_eq!(take_batch_entry(&mut &entry[..cut]), None));
 }
 
+fn passes(credentials: &Credentials, request: &Frame<'_>) -> bool {
+    let mut macs = Macs::default();
+    credentials.start_checking(&mut macs, request);
+    is_claimed(&macs.finish()[0], request)
+}
+
 #[test]
 fn a_signature_covers_the_values_in_the_order_of_their_names_and_the_body() {
     // RFC 2202's second case is the HMAC of "what do ya want for nothing?" under "Jefe".
@@ -174,36 +181,14 @@ fn a_signature_covers_the_values_in_the_order_of_their_names_and_the_body() {
         credentials.sign(&mut request);
         let request = parsed(&bytes_of(&request)).unwrap();
         assert_eq!(request.field("Signature"), Some("7/zfauXrL6LSdBbV8YTfnCWafHk="));
-        assert!(credentials.check(&request).passes());
-        assert!(!Credentials::new("what ", "jefe").check(&request).passes());
-        assert!(!credentials.check(&request.clone().with("c", "more")).passes());
-        assert!(!credentials.check(&request.clone().with_body("for nothing!")).passes());
+        assert!(passes(&credentials, &request));
+        assert!(!passes(&Credentials::new("what ", "jefe"), &request));
+        assert!(!passes(&credentials, &request.clone().with("c", "more")));
+        assert!(!passes(&credentials, &request.clone().with_body("for nothing!")));
         for forged in ["", "7/zfauXrL6LSdBbV", "not base64"] {
             let mut request = request.clone();
             request.fields.last_mut().unwrap().1 = forged.into();
-            assert!(!credentials.check(&request).passes(), "{forged}");
+            assert!(!passes(&credentials, &request), "{forged}");
         }
-    }
-}
-
-#[test]
-fn signatures_that_are_checked_together_get_their_own_verdicts() {
-    let (credentials, mut random) =
-        (Credentials::new("key", "secret"), fastrand::Rng::with_seed(7));
-    for _ in 0..200 {
-        let sound = [(); 4].map(|()| random.bool());
-        let requests = sound.map(|is_sound| {
-            let mut body = vec![0; random.usize(1..400)];
-            random.fill(&mut body);
-            let mut request =
-                Frame::new(10).with("a", "x".repeat(random.usize(..70))).with_body(body);
-            credentials.sign(&mut request);
-            let at = random.usize(..request.body.len());
-            request.body.to_mut()[at] ^= u8::from(!is_sound);
-            request
-        });
-        let mut checks = requests.each_ref().map(|request| credentials.check(request));
-        Check::advance_together(&mut checks.each_mut());
-        assert_eq!(checks.map(Check::passes), sound);
     }
 }

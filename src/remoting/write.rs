@@ -1,6 +1,7 @@
 //! Writing frames straight into a buffer, a field at a time.
 
 use std::fmt::{self, Display, Write};
+use std::ops::Range;
 
 use bytes::BufMut;
 
@@ -78,6 +79,17 @@ impl<'a> FrameWriter<'a> {
     #[inline]
     pub fn display(&mut self, name: &str, value: impl Display) {
         self.field(name, |mut out| write!(out, "{value}").expect("writing to memory cannot fail"));
+    }
+
+    /// Leaves room for a value that needs no escapes, and says where in the buffer.
+    #[inline]
+    pub fn blank(&mut self, name: &str, bytes: usize) -> Range<usize> {
+        let mut place = 0..0;
+        self.field(name, |out| {
+            place = out.0.len()..out.0.len() + bytes;
+            out.0.resize(place.end, b' ');
+        });
+        place
     }
 
     #[inline(always)]

@@ -9,14 +9,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringstore::{BrokerSettings, Error};
-use smallvec::SmallVec;
 
 use super::call::{Outcome, Refusal};
 use super::catalog::{self, TEMPLATE_TOPIC};
 use super::{Broker, lock, wrong_setting};
 use crate::remoting::Frame;
 use crate::remoting::code::reply::NO_PERMISSION;
-use crate::remoting::signature::{ACCESS_KEY, CHECKS_AT_ONCE, Check, Credentials};
+use crate::remoting::hmac::{Macs, Several};
+use crate::remoting::signature::{self, ACCESS_KEY, Credentials};
 
 /// What a request needs.
 #[derive(Clone, Copy, Debug)]
@@ -95,9 +95,6 @@ impl Account {
     }
 }
 
-/// One for each of a few requests that came together.
-pub type Several<T> = SmallVec<[T; CHECKS_AT_ONCE]>;
-
 /// A connection's last account, as of a version of the file.
 pub type Remembered = Option<(u64, Rc<Account>)>;
 
@@ -150,20 +147,23 @@ impl Access {
     /// The account that signed each of `requests`.
     pub fn authenticate<'a>(
         &self,
-        requests: impl Iterator<Item = &'a Frame<'a>>,
+        requests: impl Iterator<Item = &'a Frame<'a>> + Clone,
         last: &mut Remembered,
+        macs: &mut Macs,
     ) -> Several<Outcome<Rc<Account>>> {
-        let begin = |request| {
-            let account = self.claimed_account(request, last)?;
-            Ok((account.credentials.check(request), account))
+        let start = |request| {
+            let account = self.claimed_account(request, last);
+            account.inspect(|account| account.credentials.start_checking(macs, request))
         };
-        let mut begun: Several<Outcome<_>> = requests.map(begin).collect();
-        let checks = begun.iter_mut().flatten().map(|(check, _)| check);
-        Check::advance_together(&mut Several::from_iter(checks));
-        let finish = |(check, account): (Check<'_>, _)| {
-            if check.passes() { Ok(account) } else { Err(wrong_credentials()) }
+        let claimed: Several<_> = requests.clone().map(start).collect();
+        let macs = macs.finish();
+        let mut macs = macs.iter();
+        let judge = |(claimed, request): (Outcome<_>, _)| {
+            let account = claimed?;
+            let passes = macs.next().is_some_and(|mac| signature::is_claimed(mac, request));
+            if passes { Ok(account) } else { Err(wrong_credentials()) }
         };
-        begun.into_iter().map(|begun| begun.and_then(finish)).collect()
+        claimed.into_iter().zip(requests).map(judge).collect()
     }
 
     #[inline]

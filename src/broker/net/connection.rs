@@ -23,11 +23,11 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use super::session::Outgoing;
 use super::{Core, Outbox, Session};
 use crate::broker::Broker;
-use crate::broker::access::{Account, Several};
+use crate::broker::access::Account;
 use crate::broker::call::{Call, Outcome, ReturnAddress};
 use crate::broker::requests::{self, Answer, Sending};
 use crate::remoting::frame::{self, Frame, Malformed};
-use crate::remoting::signature::CHECKS_AT_ONCE;
+use crate::remoting::hmac::{AT_ONCE, Several};
 
 const READ_BYTES: usize = 256 << 10;
 /// What a connection may hold however full the budget is. A larger frame gets its own buffer.
@@ -273,9 +273,11 @@ impl Connection {
             // Signatures are checked faster together. What is not served now is taken again later.
             let mut ahead = bytes;
             let more = std::iter::from_fn(|| take_sized(&mut ahead).ok()?);
-            let frames = Several::from_iter([first].into_iter().chain(more).take(CHECKS_AT_ONCE));
+            let frames = Several::from_iter([first].into_iter().chain(more).take(AT_ONCE));
             let requests = frames.iter().map(|frame| &frame.0);
-            let accounts = access.authenticate(requests, &mut self.session.account.borrow_mut());
+            let Session { account: last, core, .. } = &*self.session;
+            let accounts =
+                access.authenticate(requests, &mut last.borrow_mut(), &mut core.macs.borrow_mut());
             for (index, (frame, account)) in frames.into_iter().zip(accounts).enumerate() {
                 if index > 0 && self.has_its_hands_full() {
                     break;
@@ -326,17 +328,18 @@ impl Connection {
     }
 
     fn finish_sends(&mut self, context: &mut Context<'_>) {
-        let broker = &self.session.core.broker;
+        let Core { broker, send_latencies, .. } = &*self.session.core;
         while let Some((to, sending, size, read_at)) = self.sends.front_mut()
             && let Poll::Ready(stored) = sending.poll(context)
         {
             sending.reply(stored, *to, broker, &mut self.outbox);
-            if let Some(latencies) = &broker.latencies {
-                latencies.send.observe((self.now - *read_at).as_secs_f64());
+            if let Some(latencies) = send_latencies {
+                latencies.observe((self.now - *read_at).as_secs_f64());
             }
             self.send_bytes -= *size;
             self.sends.pop_front();
         }
+        send_latencies.iter().for_each(|latencies| latencies.flush());
     }
 
     fn finish_waiting(&mut self, context: &mut Context<'_>) {

@@ -1,6 +1,6 @@
 //! The threads that serve connections: one event loop on each reactor core, itself a reactor.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use prometheus::local::LocalHistogram;
 use ringstore::Reactor;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
@@ -22,6 +23,7 @@ use crate::broker::Broker;
 use crate::broker::catalog::Catalog;
 use crate::broker::requests::Surplus;
 use crate::event_loop;
+use crate::remoting::hmac::Macs;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -32,6 +34,9 @@ pub struct Core {
     pub surplus: Rc<Surplus>,
     /// Every read lands here first, so that an idle connection needs no buffer.
     pub(super) read_buffer: Cell<Vec<u8>>,
+    pub(super) macs: RefCell<Macs>,
+    /// Reaches the shared histogram once for a whole group of sends.
+    pub(super) send_latencies: Option<LocalHistogram>,
 }
 
 struct Arrival {
@@ -120,8 +125,9 @@ async fn serve(broker: Arc<Broker>, mut arrived: mpsc::UnboundedReceiver<Arrival
         Err(error) => tracing::warn!("the store's own threads commit this core's sends: {error}"),
     }
     let catalog = Catalog::new(Arc::clone(&broker));
-    let core =
-        Rc::new(Core { broker, catalog, surplus: Rc::default(), read_buffer: Cell::default() });
+    let (surplus, read_buffer, macs) = Default::default();
+    let send_latencies = broker.latencies.as_ref().map(|latencies| latencies.send.local());
+    let core = Rc::new(Core { broker, catalog, surplus, read_buffer, macs, send_latencies });
     let mut connections = JoinSet::new();
     while let Some(arrival) = arrived.recv().await {
         let core = Rc::clone(&core);

@@ -1,17 +1,21 @@
 //! A connection with many requests in flight. Those made between two polls leave in one write.
 
 use std::io;
+use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::{Broker, PATIENCE};
 use crate::lab::interrupt;
+use crate::remoting::hmac::{AT_ONCE, Macs};
+use crate::remoting::signature::{self, ACCESS_KEY, SIGNATURE, Signature};
 use crate::remoting::{Frame, FrameWriter, frame};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -21,6 +25,9 @@ pub struct Link<'a> {
     stream: TcpStream,
     output: Vec<u8>,
     written: usize,
+    /// Where in `output` the signatures go that `macs` is to give.
+    unsigned: Vec<Range<usize>>,
+    macs: Macs,
     input: Vec<u8>,
     taken: usize,
     /// The least room for a read.
@@ -43,6 +50,8 @@ impl<'a> Link<'a> {
             stream: TcpStream::from_std(stream)?,
             output: Vec::new(),
             written: 0,
+            unsigned: Vec::new(),
+            macs: Macs::default(),
             input: Vec::new(),
             taken: 0,
             read_bytes,
@@ -58,14 +67,23 @@ impl<'a> Link<'a> {
         let mut writer = FrameWriter::new(&mut self.output, encoding, (code, opaque, 0), "");
         fields.iter().for_each(|(name, value)| writer.text(name, value));
         if let Some(credentials) = &self.broker.credentials {
-            let mut signed = Frame { body: body.into(), ..Frame::default() };
-            signed.fields.reserve(fields.len() + 2);
-            signed.fields.extend(fields.iter().map(|&(name, value)| (name.into(), value.into())));
-            credentials.sign(&mut signed);
-            signed.fields[fields.len()..].iter().for_each(|(name, value)| writer.text(name, value));
+            let mut signed = SmallVec::<[_; 16]>::from_slice(fields);
+            signed.push((ACCESS_KEY, &credentials.access_key));
+            credentials.start(&mut self.macs, (&signed, body), |_| true);
+            writer.text(ACCESS_KEY, &credentials.access_key);
+            self.unsigned.push(writer.blank(SIGNATURE, size_of::<Signature>()));
         }
         writer.finish(body.len());
         self.output.extend_from_slice(body);
+        if self.unsigned.len() == AT_ONCE {
+            self.sign();
+        }
+    }
+
+    fn sign(&mut self) {
+        for (blank, mac) in self.unsigned.drain(..).zip(&self.macs.finish()) {
+            self.output[blank].copy_from_slice(&signature::spell(mac));
+        }
     }
 
     /// Sends what waits, and shows `take` the next reply.
@@ -89,6 +107,9 @@ impl<'a> Link<'a> {
 
     /// Ready when more bytes have come.
     fn poll_transfer(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if !self.unsigned.is_empty() {
+            self.sign();
+        }
         while self.written < self.output.len()
             && let Poll::Ready(bytes) =
                 Pin::new(&mut self.stream).poll_write(context, &self.output[self.written..])?
