@@ -9,7 +9,7 @@ use super::sha1_lanes::{self, Block, LANES_MAX, State, Stream};
 const BLOCK_BYTES: usize = size_of::<Block>();
 const FIRST_STATE: State = [0x6745_2301, 0xEFCD_AB89, 0x98BA_DCFE, 0x1032_5476, 0xC3D2_E1F0];
 /// A longer body is hashed where it lies, by itself.
-const COPIED_BYTES_MAX: usize = 16 << 10;
+const COPIED_BYTES_MAX: usize = 64 << 10;
 
 /// More messages than this gain nothing by going together.
 pub const AT_ONCE: usize = LANES_MAX;
@@ -123,7 +123,7 @@ mod tests {
         for round in 0..200 {
             let mut expected = Vec::new();
             for _ in 0..round % (2 * AT_ONCE + 3) {
-                let least = if random.u8(..16) == 0 { COPIED_BYTES_MAX - 100 } else { 0 };
+                let least = if random.u8(..64) == 0 { COPIED_BYTES_MAX - 100 } else { 0 };
                 let [secret, start, body] = [0..130, 0..130, least..least + 300].map(|lengths| {
                     let mut bytes = vec![0; random.usize(lengths)];
                     random.fill(&mut bytes);

@@ -8,9 +8,11 @@ use fearless_simd::{Level, dispatch};
 
 /// The widest vectors have this many words.
 pub const LANES_MAX: usize = 16;
-/// With narrower vectors, or fewer lanes in use, one message after the other is faster.
+/// With narrower vectors, or fewer lanes in use, the SHA instructions are faster.
 const LANES_MIN: usize = 8;
 const BUSY_LANES_MIN: usize = 5;
+/// How many messages then take turns.
+const TURNS: usize = 4;
 const ROUND_CONSTANTS: [u32; 4] = [0x5A82_7999, 0x6ED9_EBA1, 0x8F1B_BCDC, 0xCA62_C1D6];
 
 pub type State = [u32; 5];
@@ -27,8 +29,17 @@ pub fn compress(streams: &mut [Stream<'_>]) {
     if streams.len() >= BUSY_LANES_MIN {
         dispatch!(Level::new(), simd => advance_if_wide(simd, streams));
     }
-    for stream in streams.iter_mut().filter(|stream| !stream.blocks.is_empty()) {
-        sha1::block_api::compress(&mut stream.state, std::mem::take(&mut stream.blocks));
+    streams.chunks_mut(TURNS).for_each(finish_in_turns);
+}
+
+/// Block by block, since some processors overlap the SHA instructions of different messages.
+fn finish_in_turns(streams: &mut [Stream<'_>]) {
+    while let busy @ 1.. = streams.iter().filter(|stream| !stream.blocks.is_empty()).count() {
+        for Stream { state, blocks } in streams.iter_mut().filter(|it| !it.blocks.is_empty()) {
+            let turn;
+            (turn, *blocks) = blocks.split_at(if busy == 1 { blocks.len() } else { 1 });
+            sha1::block_api::compress(state, turn);
+        }
     }
 }
 
