@@ -214,7 +214,7 @@ fn the_secret_comes_from_the_environment_and_goes_nowhere() {
     };
     for (secret, options, status, words) in [
         (SECRET, "--access-key boss --workload tail --batch 2", 0, "\"verified_messages\":20"),
-        (SECRET, "--access-key user", 1, "use --topic"),
+        (SECRET, "--access-key user", 1, "needs --topic"),
         // The second run starts where the first ended.
         (SECRET, "--access-key user --topic t --encoding binary", 0, "\"verified_messages\":20"),
         (SECRET, "--access-key user --topic t", 0, "\"verified_messages\":20"),

@@ -73,9 +73,9 @@ impl<'a> Topic<'a> {
         };
         match options.remote.topic {
             Some(_) => topic.find_ends()?,
-            None => topic
-                .create()
-                .context("cannot make a topic and a group (without the right to, use --topic)")?,
+            None => topic.create().context(
+                "cannot make a topic and a group (an account that is no admin needs --topic)",
+            )?,
         }
         Ok(topic)
     }

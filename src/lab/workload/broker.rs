@@ -71,7 +71,8 @@ impl<'a> Run<'a, Broker> {
         outcome.io_backend = "remoting".into();
         self.describe_trial(&mut outcome);
         clocked::explain(&mut outcome, None);
-        match self.check_broker(&topic).context("the broker fails the read-back check") {
+        let failed = "the broker fails the read-back check, which --no-check leaves out";
+        match self.check_broker(&topic).context(failed) {
             // After a failed send the broker may be gone, or hold what it never acknowledged.
             Err(error) if outcome.errors > 0 => outcome.warnings.push(format!("{error:#}")),
             checked => outcome.verified_messages = checked?,
