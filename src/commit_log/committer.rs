@@ -252,7 +252,7 @@ impl Committer {
     }
 
     pub fn new(log: Arc<Log>, channel: Channel, index: usize, reactors: usize) -> Self {
-        let tick_at = (log.acks_early && index == 0).then(|| log.now());
+        let tick_at = (log.acks_early && index == 0).then(|| next_tick(&log, log.now()));
         let share = Self::share(&log, reactors);
         let (finished, wakers) = (Vec::new(), Wakers::new());
         Self { log, channel, index, share, tick_at, watch_at: None, finished, wakers }
@@ -374,6 +374,10 @@ enum Wait {
     AtMost(Option<Duration>),
 }
 
+fn next_tick(log: &Log, now: Duration) -> Duration {
+    now + log.settings.flush_interval / 2
+}
+
 /// Makes a group due whose time has come, and returns when to look again.
 fn run_timers(
     log: &Log,
@@ -384,7 +388,7 @@ fn run_timers(
     if let Some(tick_at) = tick_at {
         if *tick_at <= now {
             state.flush_claimed();
-            *tick_at = now + log.settings.flush_interval / 2;
+            *tick_at = next_tick(log, now);
         }
         return Some(*tick_at);
     }
