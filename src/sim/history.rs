@@ -113,6 +113,14 @@ impl Life {
                 self.await_calls();
                 self.put_blocking(self.random_message());
             }
+            // A whole write's worth arrives while a lone put's partial block is in flight.
+            32..35 if self.settings.write_bytes < self.writer.shelf.segments.bytes => {
+                self.await_calls();
+                self.put(self.random_message());
+                let submitted = machine.state().submissions;
+                while machine.state().submissions == submitted && self.step() {}
+                self.put_batch((0..24).map(|_| self.random_message()).collect());
+            }
             32..62 => self.run_some(6),
             62..68 => self.await_calls(),
             68..70 => self.flush(),
