@@ -14,6 +14,11 @@ final class Replication {
 
     private Replication() { }
 
+    /** Under a master's id, RocketMQ skips a record of which only a part has arrived, and what follows it. */
+    static long brokerId(MessageStoreConfig config) {
+        return config.getBrokerRole() == BrokerRole.SLAVE ? 1 : 0;
+    }
+
     static boolean isWanted(MessageStoreConfig config) {
         return config.getBrokerRole() != BrokerRole.ASYNC_MASTER;
     }

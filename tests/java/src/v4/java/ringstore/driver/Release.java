@@ -27,6 +27,7 @@ final class Release {
             throws Exception {
         BrokerConfig broker = new BrokerConfig();
         broker.setLongPollingEnable(false);
+        broker.setBrokerId(Replication.brokerId(config));
         BrokerStatsManager stats = new BrokerStatsManager("driver", false);
         DefaultMessageStore store = new DefaultMessageStore(config, stats, null, broker) {
             /** Delivering delayed messages as they fall due would make the account depend on the clock. */

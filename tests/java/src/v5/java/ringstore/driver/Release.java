@@ -31,6 +31,7 @@ final class Release {
             throws Exception {
         BrokerConfig broker = new BrokerConfig();
         broker.setLongPollingEnable(false);
+        broker.setBrokerId(Replication.brokerId(config));
         DefaultMessageStore store =
             new DefaultMessageStore(config, new BrokerStatsManager("driver", false), null, broker, topics);
         // The real service would listen for replicas on every interface.
