@@ -53,7 +53,8 @@ impl LivePage {
     pub fn read_with_writer(files: &Files) -> Result<(Marks, u64)> {
         let words = [DURABLE_WORD, DURABLE_COPY_WORD, VISIBLE_WORD, WRITERS_WORD];
         let [durable, copy, visible, writer] = read_words(files, words)?;
-        let durable = durable.min(copy);
+        // Log offsets are signed numbers, and a page of ones has two equal copies that are none.
+        let durable = Some(durable.min(copy)).filter(|it| it.cast_signed() >= 0).unwrap_or(0);
         Ok((Marks { durable, visible: visible.max(durable) }, writer))
     }
 

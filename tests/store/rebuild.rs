@@ -107,6 +107,15 @@ fn a_flipped_bit_in_a_control_file_loses_nothing() {
 }
 
 #[test]
+fn a_control_file_that_reads_as_ones_loses_nothing() {
+    let names = ["ringstore.checkpoint", "ringstore.state", "ringstore.live"];
+    survives(
+        |dir| names.map(|name| dir.join(name)).into(),
+        &[("ones", |path| overwrite(path, 0, &vec![0xFF; size_of_file(path) as usize]))],
+    );
+}
+
+#[test]
 fn a_queue_file_that_vanishes_under_a_running_store_is_rebuilt() {
     on_every_backend(|dir, settings| {
         fill(dir, &settings, COUNT);
