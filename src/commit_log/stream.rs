@@ -12,7 +12,8 @@ use bytes::{Bytes, BytesMut};
 
 use super::{Recent, Segments, Source, floor};
 use crate::error::{Error, IoContext, Result, if_present};
-use crate::io::{Access, Action, Channel, Handle, Op, aligned, huge};
+use crate::format::names;
+use crate::io::{Access, Action, Channel, Handle, Holder, Op, aligned, huge};
 
 /// Reads start small, because most opens only look at the log's end.
 const FIRST_CHUNK_BYTES: u64 = 16 << 10;
@@ -102,9 +103,13 @@ impl<'a> Stream<'a> {
 
     fn open(&mut self, start: u64) -> Result<Option<&Handle>> {
         if self.segment.as_ref().is_none_or(|segment| segment.0 != start) {
-            let direct = self.segments.io.direct_block_bytes.is_some();
+            // RocketMQ writes through a mapping of a sparse file. A direct read that meets a page which
+            // it has just dirtied fails with `EIO`.
+            let files = &self.segments.files;
+            let direct = self.segments.io.direct_block_bytes.is_some()
+                && !matches!(files.disk.holder(&files.path(names::LOCK)), Ok(Holder::Java));
             let access = if direct { Access::ReadDirect } else { Access::Read };
-            let handle = if_present(self.segments.files.open(self.segments.path(start), access))?;
+            let handle = if_present(files.open(self.segments.path(start), access))?;
             self.segment = Some((start, handle));
         }
         Ok(self.segment.as_ref().and_then(|segment| segment.1.as_ref()))

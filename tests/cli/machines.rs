@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
+use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Signal, geteuid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -64,6 +65,26 @@ fn without_io_uring_only_an_unnamed_back_end_falls_back() {
         scratch.feed(&put, "line\n").exits(1, &format!("{backend} is not available"));
     }
     assert_eq!(scratch.run("get store -t named").text(), "");
+}
+
+#[test]
+fn beside_rocketmq_the_log_is_not_read_directly() {
+    let Some(scratch) = wrapped("strace -f --seccomp-bpf -o trace -e trace=%file") else { return };
+    round_trip(&scratch, "t", "");
+    let reads_directly = || {
+        assert_eq!(scratch.run("dump store").objects().len(), 5000);
+        let trace = std::fs::read_to_string(scratch.path("trace")).unwrap();
+        let is_direct = |line: &&str| line.contains("commitlog/0") && line.contains("O_DIRECT");
+        // One such open only asks whether the file system takes the flag.
+        trace.lines().filter(is_direct).count() > 1
+    };
+    if !reads_directly() {
+        return skip("this file system lacks O_DIRECT");
+    }
+    // A lock that belongs to a process, as Java's does.
+    let lock = File::options().write(true).open(scratch.path("store/lock")).unwrap();
+    fcntl_lock(&lock, FlockOperation::LockExclusive).unwrap();
+    assert!(!reads_directly());
 }
 
 #[test]
