@@ -12,7 +12,6 @@ use bytes::{Bytes, BytesMut};
 
 use super::{Recent, Segments, Source, floor};
 use crate::error::{Error, IoContext, Result, if_present};
-use crate::format::names;
 use crate::io::{Access, Action, Channel, Handle, Holder, Op, aligned, huge};
 
 /// Reads start small, because most opens only look at the log's end.
@@ -106,8 +105,8 @@ impl<'a> Stream<'a> {
             // RocketMQ writes through a mapping of a sparse file. A direct read that meets a page which
             // it has just dirtied fails with `EIO`.
             let files = &self.segments.files;
-            let direct = self.segments.io.direct_block_bytes.is_some()
-                && !matches!(files.disk.holder(&files.path(names::LOCK)), Ok(Holder::Java));
+            let direct =
+                self.segments.io.direct_block_bytes.is_some() && files.holder()? != Holder::Java;
             let access = if direct { Access::ReadDirect } else { Access::Read };
             let handle = if_present(files.open(self.segments.path(start), access))?;
             self.segment = Some((start, handle));

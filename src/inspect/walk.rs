@@ -18,7 +18,7 @@ use crate::format::record::{Flaw, Record, Transaction};
 use crate::format::state::Table;
 use crate::io::Holder;
 use crate::metadata;
-use crate::recovery::survey::{self, Survey, holder};
+use crate::recovery::survey::{self, Survey};
 use crate::recovery::{layout, tail_file, torn_tail};
 use crate::settings::Settings;
 use crate::store::files_at;
@@ -70,7 +70,7 @@ impl Snapshot {
         survey::check_settings(&files, settings)?;
         layout::check_is_store(&files, false)?;
         // The table comes first, so that a live writer's marks are not behind it.
-        let (holder, table) = (holder(&files)?, metadata::read_table(&files)?);
+        let (holder, table) = (files.holder()?, metadata::read_table(&files)?);
         let survey = Survey::take(&files, settings)?;
         let segments = &*survey.segments;
         let mut misfits = Vec::new();
@@ -268,7 +268,7 @@ impl Snapshot {
 
     fn has_new_writer(&self) -> Result<bool> {
         let files = &self.segments().files;
-        Ok(holder(files)? != self.holder
+        Ok(files.holder()? != self.holder
             || self.survey.ours && LivePage::read(files)? != self.marks)
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Access, DirEntry, Disk, File, Stat, SyncScope};
+use super::{Access, DirEntry, Disk, File, Holder, Stat, SyncScope};
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::format::names;
 
@@ -27,6 +27,12 @@ impl Files {
     pub fn open(&self, path: PathBuf, access: Access) -> Result<Handle> {
         let action = if access == Access::Create { "create" } else { "open" };
         Ok(Handle { file: self.disk.open(&path, access).doing(action, &path)?, path })
+    }
+
+    /// Who writes to the store now.
+    pub fn holder(&self) -> Result<Holder> {
+        let lock = self.path(names::LOCK);
+        Ok(if_present(self.disk.holder(&lock).doing("examine", &lock))?.unwrap_or(Holder::Nobody))
     }
 
     /// A directory's entries by name. A missing directory has none.

@@ -30,7 +30,7 @@ struct Signs {
 
 impl Signs {
     fn read(files: &Files) -> Result<Self> {
-        let holder = survey::holder(files)?;
+        let holder = files.holder()?;
         let stamped = holder == Holder::Ringstore || metadata::is_stamped(files)?;
         let (marks, writer) =
             if stamped { LivePage::read_with_writer(files)? } else { Default::default() };

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use crate::commit_log::{IoPath, LivePage, Segments};
 use crate::consume_queue::QueueFiles;
-use crate::error::{Error, IoContext, Result, if_present};
+use crate::error::{Error, Result};
 use crate::format::checkpoint::JavaCheckpoint;
 use crate::format::index::Geometry;
 use crate::format::names;
 use crate::format::queue_entry::ENTRY_BYTES;
 use crate::format::state::{Sizes, State};
-use crate::io::{Files, Holder};
+use crate::io::Files;
 use crate::key_index::IndexFiles;
 use crate::metadata::{self, JavaCheckpointFile, StateFile};
 use crate::settings::{IoBackend, Settings};
@@ -122,12 +122,6 @@ impl Survey {
         }
         Ok(())
     }
-}
-
-/// Who writes to the store now.
-pub fn holder(files: &Files) -> Result<Holder> {
-    let lock = files.path(names::LOCK);
-    Ok(if_present(files.disk.holder(&lock).doing("examine", &lock))?.unwrap_or(Holder::Nobody))
 }
 
 /// The sizes that the files show, else those last stored, else those of the settings.
