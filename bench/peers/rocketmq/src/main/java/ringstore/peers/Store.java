@@ -64,6 +64,7 @@ final class Store implements AutoCloseable {
   Store openSlave(Options options, Path dir) throws Exception {
     Settings settings = Settings.of(options, Files.createDirectory(dir));
     settings.store().setBrokerRole(BrokerRole.SLAVE);
+    settings.broker().setBrokerId(1);
     Store slave = open(options, settings, null);
     int port = rocket.getMessageStoreConfig().getHaListenPort();
     slave.rocket.updateHaMasterAddress("127.0.0.1:" + port);
