@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc, oneshot};
 
 use super::Core;
 use crate::broker::access::Remembered;
@@ -50,6 +50,8 @@ pub struct Session {
     pub core: Rc<Core>,
     pub peer: Arc<Peer>,
     pub reads: Semaphore,
+    /// Keeps the pulls that are behind in the order of their arrival.
+    pub backlog: Mutex<()>,
     pub(super) held_pulls: Cell<usize>,
     pub account: RefCell<Remembered>,
     /// What each group's latest heartbeat weighs, and all of them.
@@ -64,6 +66,7 @@ impl Session {
             core,
             peer,
             reads: Semaphore::new(READS_MAX),
+            backlog: Mutex::default(),
             held_pulls: Cell::new(0),
             account: RefCell::default(),
             joined: RefCell::default(),

@@ -22,8 +22,11 @@ use crate::broker::catalog::Topic;
 use crate::broker::net::Session;
 
 /// For one core.
-const BYTES_MAX: usize = 8 << 20;
+const BYTES_MAX: usize = 16 << 20;
 const PULLS_AT_ONCE: usize = 8;
+/// The consumers that are behind share this many. With more of them, each one's records lie further
+/// apart, and longer reads would not fit the store's windows together.
+const PULLS_SHARED: usize = 128;
 /// A pull of this much is worth a read of its own.
 const READ_MESSAGES: usize = 256;
 const READ_BYTES: u64 = 512 << 10;
@@ -46,6 +49,17 @@ impl Wanted {
     fn key(&self, offset: u64) -> Key {
         (Rc::as_ptr(&self.topic).addr(), self.queue, offset)
     }
+
+    /// The most messages and bytes of a read for up to `pulls` such pulls.
+    fn limits(&self, pulls: usize) -> (usize, u64) {
+        let pulls = pulls.min(PULLS_AT_ONCE).min(READ_MESSAGES / self.messages).max(1);
+        (pulls * self.messages, self.bytes.max(READ_BYTES.min(pulls as u64 * self.bytes)))
+    }
+
+    fn request(&self, offset: u64, (messages, bytes): (usize, u64)) -> ReadRequest {
+        let request = ReadRequest::new(&self.topic.config.name, self.queue, offset);
+        request.tags(self.tags.clone()).max_messages(messages).max_bytes(bytes).raw()
+    }
 }
 
 struct Rest {
@@ -53,6 +67,8 @@ struct Rest {
     /// The offsets of the read, with no messages.
     read: Batch,
     read_at: Instant,
+    /// The mean size of its records.
+    record_bytes: usize,
     /// The read that goes on from there, and when it began.
     following: Option<(AbortOnDropHandle<Outcome<Batch>>, Instant)>,
     /// Of the whole read, whose buffer the messages share, and the most of the following one.
@@ -65,9 +81,10 @@ struct Rest {
 impl Rest {
     fn new(wanted: &Wanted, mut read: Batch, read_at: Instant) -> Self {
         let messages = VecDeque::from(std::mem::take(&mut read.messages));
-        let bytes = messages.iter().map(|message| message.record().len()).sum();
+        let bytes: usize = messages.iter().map(|message| message.record().len()).sum();
+        let record_bytes = bytes / messages.len().max(1);
         let (tags, _topic) = (wanted.tags.clone(), Rc::clone(&wanted.topic));
-        Self { messages, read, read_at, following: None, bytes, tags, _topic }
+        Self { messages, read, read_at, record_bytes, following: None, bytes, tags, _topic }
     }
 }
 
@@ -87,36 +104,41 @@ impl Surplus {
         offset: u64,
     ) -> Outcome<Batch> {
         let broker = &session.core.broker;
-        let Some(mut rest) = self.take(wanted, offset).await else {
+        let Some(mut rest) = self.take(session, wanted, offset).await else {
             let _turn = session.reads.acquire().await;
-            let read = read_store(Arc::clone(broker), self.request(wanted, offset)).await?;
+            // What is left over shows whether the consumer comes back for more.
+            let limits = wanted.limits(if self.has_room() { self.share().max(2) } else { 1 });
+            let read = read_store(Arc::clone(broker), wanted.request(offset, limits)).await?;
             return Ok(self.share_out(wanted, Rest::new(wanted, read, Instant::now())));
         };
         if rest.following.is_none() && rest.read.next < rest.read.end && self.has_room() {
+            let (messages, bytes) = wanted.limits(self.share());
+            let bytes = bytes.min((2 * rest.record_bytes * messages) as u64);
             // Any connection may come to wait for this read, so it waits for no turn of this one.
-            let read = read_store(Arc::clone(broker), self.request(wanted, rest.read.next.0));
+            let request = wanted.request(rest.read.next.0, (messages, bytes));
+            let read = read_store(Arc::clone(broker), request);
             rest.following = Some((AbortOnDropHandle::new(spawn_local(read)), Instant::now()));
-            rest.bytes += wanted.bytes.max(READ_BYTES) as usize;
+            rest.bytes += bytes as usize;
         }
         Ok(self.share_out(wanted, rest))
+    }
+
+    /// For how many pulls one read may be.
+    fn share(&self) -> usize {
+        PULLS_SHARED / (self.rests.borrow().len() + 1)
     }
 
     fn has_room(&self) -> bool {
         self.bytes.get() < BYTES_MAX
     }
 
-    fn request(&self, wanted: &Wanted, offset: u64) -> ReadRequest {
-        let (mut messages, mut bytes) = (wanted.messages, wanted.bytes);
-        if self.has_room() {
-            messages = messages.max(READ_MESSAGES.min(messages * PULLS_AT_ONCE));
-            bytes = bytes.max(READ_BYTES);
-        }
-        let request = ReadRequest::new(&wanted.topic.config.name, wanted.queue, offset);
-        request.tags(wanted.tags.clone()).max_messages(messages).max_bytes(bytes).raw()
-    }
-
     /// What was read for a pull before it came. A read that failed is left for the pull to repeat.
-    async fn take(&self, wanted: &Wanted, offset: u64) -> Option<Rest> {
+    async fn take(&self, session: &Session, wanted: &Wanted, offset: u64) -> Option<Rest> {
+        if !self.rests.borrow().contains_key(&wanted.key(offset)) {
+            return None;
+        }
+        // Queues that overtook each other would drift apart, until each read the log by itself.
+        let _in_turn = session.backlog.lock().await;
         let mut rest = self.rests.borrow_mut().remove(&wanted.key(offset))?;
         self.bytes.set(self.bytes.get() - rest.bytes);
         if rest.read_at.elapsed() >= AGE_MAX || rest.tags != wanted.tags {
