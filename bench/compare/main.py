@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -81,8 +82,11 @@ def main() -> int:
     for row in chosen:
         runs = [run for run in runs if run["row"] != row.name]
         prepare(row, disk)
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {max(allowed)} if row.one_core else allowed)
         for number in range(options.rounds):
             measure(row, number, disk, runs)
+        os.sched_setaffinity(0, allowed)
         if options.runs:
             options.runs.write_text(json.dumps(runs))
     for is_for_brokers in (False, True):

@@ -51,7 +51,7 @@ def run(program: str, arguments: list[str], disk: Path) -> Figures:
                 return _bench(scratch, arguments)
             case "verify":
                 return _verify(scratch, arguments)
-            case "fio-write" | "fio-read" | "fio-random-read":
+            case _ if program.startswith("fio"):
                 return _fio(scratch, program.rpartition("-")[2], arguments)
             case _ if program in brokers.PROGRAMS:
                 return brokers.run(program, arguments, disk)

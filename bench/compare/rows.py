@@ -45,6 +45,7 @@ class Row:
     sides: list[Side]
     targets: list[Target]
     either: bool
+    one_core: bool
 
     @property
     def is_for_brokers(self) -> bool:
@@ -70,7 +71,7 @@ def _row(name: str, row: dict[str, Any], table: dict[str, Any]) -> Row:
     specs = [{"name": OURS, "program": row.get("program", OURS)}, *row.get("sides", [])]
     sides = [_side(spec, row["options"], table) for spec in specs]
     targets = [Target(**target) for target in row["targets"]]
-    return Row(name, row["title"], sides, targets, row.get("either", False))
+    return Row(name, row["title"], sides, targets, row.get("either", False), row.get("one_core", False))
 
 
 def _side(spec: str | dict[str, Any], options: str, table: dict[str, Any]) -> Side:
