@@ -18,6 +18,7 @@ pub struct Limits {
     pub tail_bytes: u64,
     pub write_bytes: u64,
     pub zero_ahead_bytes: u64,
+    pub plain_bytes: u64,
     pub writes_max: usize,
     /// Every write is durable by itself, so there are no syncs.
     pub durable_writes: bool,
@@ -53,6 +54,8 @@ pub struct Commit {
     zeroed: u64,
     /// A moving mean of how far a commit moves `synced`.
     commit_bytes: u64,
+    /// More puts had come by the time that the latest write or sync ended.
+    pub is_followed: bool,
     /// In log order, from the first that is not done.
     writes: VecDeque<Write>,
     /// How far the sync in flight reaches.
@@ -73,6 +76,7 @@ impl Commit {
             durable: end,
             zeroed: end,
             commit_bytes: 0,
+            is_followed: false,
             writes: VecDeque::new(),
             syncing: None,
             closing: false,
@@ -98,6 +102,11 @@ impl Commit {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.writes.is_empty() && self.syncing.is_none()
+    }
+
+    /// Whether commits are small, and stay so with the log `claimed` this far.
+    pub fn is_light(&self, claimed: u64) -> bool {
+        self.commit_bytes.max(claimed - self.synced) <= self.limits.plain_bytes
     }
 
     /// Notes that a record starts at `offset`, which is beyond all that is filled.
@@ -156,7 +165,9 @@ impl Commit {
         // Zeroing ahead pays while commits are small, and wastes bandwidth when they are large.
         let zero_ahead_bytes = self.limits.zero_ahead_bytes;
         if end + self.commit_bytes > self.zeroed && 4 * self.commit_bytes <= zero_ahead_bytes {
-            let stretch = (16 * self.commit_bytes).clamp(zero_ahead_bytes / 4, zero_ahead_bytes);
+            // A lone writer is best served by few slow commits, and a steady stream by short ones.
+            let least = zero_ahead_bytes / if self.is_followed { 16 } else { 4 };
+            let stretch = (16 * self.commit_bytes).clamp(least, zero_ahead_bytes);
             end = (end + stretch).next_multiple_of(block_bytes).min(segment_end);
         }
         Some(Work::Padded { data: start..filled, end })
@@ -218,6 +229,7 @@ mod tests {
             tail_bytes: 8 * MIB,
             write_bytes: MIB,
             zero_ahead_bytes: 32768,
+            plain_bytes: 0,
             writes_max: 8,
             durable_writes: false,
         };
@@ -240,6 +252,14 @@ mod tests {
         assert_eq!(next(&mut commit, 300), None, "one small write is enough for the next sync");
         commit.synced_to(100);
         assert_eq!(commit.durable(), 100);
+    }
+
+    #[test]
+    fn zeros_go_in_shorter_stretches_where_puts_wait_behind_each_other() {
+        let mut commit = commit();
+        assert_eq!(commit.peek(100, true), Some(Work::Padded { data: 0..100, end: 12288 }));
+        commit.is_followed = true;
+        assert_eq!(commit.peek(100, true), Some(Work::Padded { data: 0..100, end: 8192 }));
     }
 
     #[test]

@@ -172,6 +172,7 @@ impl Log {
             state.tail.unpin(blocks);
             state.spare_block = last.or(state.spare_block.take());
         }
+        state.commit.is_followed = state.tail.claimed() > op.tag;
         let counters = &mut state.counters;
         if is_sync { &mut counters.syncing } else { &mut counters.writing }.leave(now);
         match outcome {
@@ -233,6 +234,8 @@ pub struct Committer {
     index: usize,
     /// The most operations that this reactor has in flight.
     share: usize,
+    /// Its latest operation is part of so small a commit that it goes alone.
+    is_light: bool,
     /// Under `ASYNC_FLUSH`, when the first reactor next syncs whatever there is.
     tick_at: Option<Duration>,
     /// When the first reactor next looks for event loops that have stopped turning.
@@ -255,7 +258,8 @@ impl Committer {
         let tick_at = (log.acks_early && index == 0).then(|| next_tick(&log, log.now()));
         let share = Self::share(&log, reactors);
         let (finished, wakers) = (Vec::new(), Wakers::new());
-        Self { log, channel, index, share, tick_at, watch_at: None, finished, wakers }
+        let (is_light, watch_at) = (false, None);
+        Self { log, channel, index, share, is_light, tick_at, watch_at, finished, wakers }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -283,7 +287,7 @@ impl Committer {
         if self.index == 0 && state.loops.watched {
             self.watch_at.get_or_insert(now + PATIENCE);
         }
-        let free = self.channel.in_flight() < self.share;
+        let free = self.has_room();
         state.reactors_free =
             state.reactors_free & !(1 << self.index) | u64::from(free) << self.index;
         state.reactor_called = false;
@@ -359,13 +363,22 @@ impl Committer {
         if log.can_admit(&state) {
             state = log.admit(state, &mut self.wakers);
         }
-        while self.channel.in_flight() < self.share
+        while self.has_room()
             && !state.caller_committing
             && let Some(work) = log.next_work(&state)
         {
-            self.channel.submit(log.begin(&mut state, &work, path, now, &mut self.wakers));
+            let mut op = log.begin(&mut state, &work, path, now, &mut self.wakers);
+            self.is_light = path == BY_REACTOR
+                && self.channel.in_flight() == 0
+                && state.commit.is_light(state.tail.claimed());
+            op.is_alone = self.is_light;
+            self.channel.submit(op);
         }
         state
+    }
+
+    fn has_room(&self) -> bool {
+        self.channel.in_flight() < if self.is_light { 1 } else { self.share }
     }
 }
 

@@ -141,12 +141,14 @@ impl Log {
         let acks_early = settings.flush_mode == FlushMode::Async && start.tail_is_file;
         // Zeroing ahead buys latency with bandwidth, and an early acknowledgement has no use for it.
         let zero_ahead_bytes = if acks_early { 0 } else { settings.zero_ahead_bytes };
+        let wants_ring = acks_early || settings.sq_poll || settings.registered_buffers;
         let limits = Limits {
             block_bytes,
             segment_bytes: segments.bytes,
             tail_bytes: tail.capacity(),
             write_bytes: settings.write_bytes.next_multiple_of(block_bytes),
             zero_ahead_bytes: zero_ahead_bytes.next_multiple_of(block_bytes),
+            plain_bytes: if wants_ring { 0 } else { settings.plain_commit_bytes },
             writes_max: settings.writes_in_flight as usize,
             durable_writes: settings.sync_method == SyncMethod::Dsync,
         };

@@ -80,6 +80,8 @@ pub struct Op {
     pub action: Action,
     /// The submitter's own.
     pub tag: u64,
+    /// Nothing else is in flight, and the submitter would only wait. So a system call will do.
+    pub is_alone: bool,
     at: u64,
     /// A short transfer resumes at a multiple of this.
     block_bytes: usize,
@@ -89,7 +91,8 @@ pub struct Op {
 
 impl Op {
     pub fn new(file: Arc<dyn File>, at: u64, block_bytes: u64, action: Action, tag: u64) -> Self {
-        Self { file, action, tag, at, block_bytes: block_bytes as usize, done: 0, attempts: 0 }
+        let block_bytes = block_bytes as usize;
+        Self { file, action, tag, is_alone: false, at, block_bytes, done: 0, attempts: 0 }
     }
 
     /// Where the next attempt starts: in the file, and in the buffer.

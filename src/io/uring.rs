@@ -177,7 +177,7 @@ impl Driver for UringDriver {
     }
 
     fn start(&mut self) {
-        if !self.queued.is_empty() {
+        if self.queued.front().is_some_and(|op| !op.is_alone) {
             self.fill_ring();
             // What fails to go now stays in the ring, and `reap` reports the cause.
             let _ = self.ring.submit();
@@ -189,6 +189,15 @@ impl Driver for UringDriver {
         timeout: Option<Duration>,
         done: &mut Vec<(Op, io::Result<usize>)>,
     ) -> io::Result<()> {
+        // The ring would hand a sync to a kernel thread, and its completion back.
+        if let Some(mut op) = self.queued.pop_front() {
+            if op.is_alone {
+                let result = op.attempt();
+                done.push((op, result));
+                return Ok(());
+            }
+            self.queued.push_front(op);
+        }
         self.fill_ring();
         // Always wait for one event: deferred completions only run when we ask for events.
         let entered = match timeout.map(Timespec::from) {

@@ -36,6 +36,7 @@ const LATENCY_KNOBS: &[Knob] = &[
     SYNC_METHOD,
     ("zeroAhead", &["0", "128KiB", "512KiB", "4MiB"]),
     ("callerCommits", &["true", "false"]),
+    ("plainCommitSize", &["0", "128KiB", "1MiB"]),
     ("writesInFlight", &["1", "8"]),
     ("commitDelay", &["0s", "50us"]),
     BACKEND,

@@ -68,6 +68,8 @@ impl Rig {
     pub fn new(shape: Shape) -> Self {
         let Shape { flush_mode, segment_bytes, .. } = shape;
         let settings = Settings::new().flush_mode(flush_mode).write_bytes(2 * BLOCK_BYTES);
+        // Smaller commits go alone, and larger ones overlap.
+        let settings = settings.plain_commit_bytes(BLOCK_BYTES / 2);
         let settings = settings.writes_in_flight(3);
         let settings = Arc::new(settings.zero_ahead_bytes(0).max_message_bytes(8 << 10));
         let files = MemoryDisk::empty();

@@ -18,7 +18,8 @@ use crate::{Error, FlushMode, Settings};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn small() -> Settings {
-    let settings = Settings::new().memory_budget(64 << 10).zero_ahead_bytes(0);
+    let settings =
+        Settings::new().memory_budget(64 << 10).zero_ahead_bytes(0).plain_commit_bytes(0);
     settings.segment_bytes(8192).queue_file_bytes(2000).index_slots(7).index_entries(500)
 }
 

@@ -43,6 +43,7 @@ fn random_settings(machine: &Machine, sizes: &Settings) -> Settings {
         .write_bytes(machine.pick(&[4096, 4096, 1 << 20]))
         .zero_ahead_bytes(machine.pick(&[0, 0, 1024, 512 << 10]))
         .commit_delay(Duration::from_millis(machine.pick(&[0, 0, 0, 2])))
+        .plain_commit_bytes(machine.pick(&[0, 0, 0, 2048, 128 << 10]))
         .caller_commits(!machine.one_in(8));
     settings.io_backend =
         machine.pick(&[None, None, Some(UringBuffered), Some(Pwrite), Some(Mmap)]);

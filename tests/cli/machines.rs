@@ -68,6 +68,25 @@ fn without_io_uring_only_an_unnamed_back_end_falls_back() {
 }
 
 #[test]
+fn a_reactor_syncs_small_commits_without_its_ring_unless_told_otherwise() {
+    let Some(scratch) = wrapped("strace -f -y --seccomp-bpf -o trace -e trace=fdatasync") else {
+        return;
+    };
+    if !round_trip(&scratch, "t", "").is_empty() {
+        return skip("the store does not run on its default back end here");
+    }
+    let plain_syncs = |settings: &str| {
+        let put = format!("put store -t t --set callerCommits=false {settings}");
+        scratch.feed(&put, "line\n").ok();
+        let trace = std::fs::read_to_string(scratch.path("trace")).unwrap();
+        trace.lines().filter(|line| line.contains("commitlog/0")).count()
+    };
+    let by_ring = plain_syncs("--set plainCommitSize=0");
+    assert_eq!(plain_syncs("--set plainCommitSize=16"), by_ring);
+    assert_eq!(plain_syncs(""), by_ring + 1);
+}
+
+#[test]
 fn beside_rocketmq_the_log_is_not_read_directly() {
     let Some(scratch) = wrapped("strace -f --seccomp-bpf -o trace -e trace=%file") else { return };
     round_trip(&scratch, "t", "");
@@ -78,9 +97,11 @@ fn beside_rocketmq_the_log_is_not_read_directly() {
         // One such open only asks whether the file system takes the flag.
         trace.lines().filter(is_direct).count() > 1
     };
-    if !reads_directly() {
+    if File::options().read(true).custom_flags(libc::O_DIRECT).open(scratch.path("trace")).is_err()
+    {
         return skip("this file system lacks O_DIRECT");
     }
+    assert!(reads_directly());
     // A lock that belongs to a process, as Java's does.
     let lock = File::options().write(true).open(scratch.path("store/lock")).unwrap();
     fcntl_lock(&lock, FlockOperation::LockExclusive).unwrap();

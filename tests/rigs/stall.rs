@@ -122,7 +122,9 @@ fn is_locked(dir: &Path) -> bool {
 #[ignore = "needs root: run scripts/rigs"]
 fn a_killed_writer_keeps_the_lock_until_its_writes_have_landed() {
     on_every_device(|device, dir, pairs| {
-        let mut producer = Producer::start(dir, &format!("{pairs} callerCommits=false"), 0);
+        // Only a ring's writes outlive their process.
+        let by_ring = format!("{pairs} callerCommits=false plainCommitSize=0");
+        let mut producer = Producer::start(dir, &by_ring, 0);
         producer.await_acknowledgements(10);
         let open = || Store::open(dir, settings(pairs));
         let (promised, opened) = thread::scope(|scope| {
