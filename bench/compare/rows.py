@@ -71,7 +71,8 @@ def _row(name: str, row: dict[str, Any], table: dict[str, Any]) -> Row:
     specs = [{"name": OURS, "program": row.get("program", OURS)}, *row.get("sides", [])]
     sides = [_side(spec, row["options"], table) for spec in specs]
     targets = [Target(**target) for target in row["targets"]]
-    return Row(name, row["title"], sides, targets, row.get("either", False), row.get("one_core", False))
+    either, one_core = row.get("either", False), row.get("one_core", False)
+    return Row(name, row["title"], sides, targets, either, one_core)
 
 
 def _side(spec: str | dict[str, Any], options: str, table: dict[str, Any]) -> Side:
