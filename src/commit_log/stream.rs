@@ -36,6 +36,12 @@ impl Recent for Overlay {
     }
 }
 
+impl Source for Overlay {
+    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
+        Ok(self.bytes.get((at - self.start) as usize..).and_then(|rest| rest.get(..len)))
+    }
+}
+
 enum Content {
     InFlight,
     Here(BytesMut),

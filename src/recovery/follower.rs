@@ -186,11 +186,10 @@ impl Follower {
             }
             let range =
                 if is_live { dispatched.min(durable)..durable } else { view.settled..u64::MAX };
-            let (settled, flaw) =
-                match replay::replay(shelf, range.clone(), Overlay::default(), &mut relieve)? {
-                    Stopped::At(settled, flaw) => (settled, flaw),
-                    gap => return Ok(Some(gap)),
-                };
+            let (settled, flaw) = match replay::replay(shelf, range.clone(), &mut relieve)? {
+                Stopped::At(settled, flaw) => (settled, flaw),
+                gap => return Ok(Some(gap)),
+            };
             if settled < durable {
                 return Err(segments.damaged(settled, flaw.unwrap_or(Flaw::Missing)));
             }
@@ -204,8 +203,9 @@ impl Follower {
                     segments.sync(range.start.max(durable)..settled, false)?;
                 }
                 view.overlay = replay::overlay_at(shelf, settled, &rescued)?;
+                // The segments under these records may have expired by now.
                 let stopped =
-                    replay::replay(shelf, settled..end, view.overlay.clone(), &mut relieve)?;
+                    replay::replay_from(shelf, view.overlay.clone(), settled..end, &mut relieve)?;
                 if let Stopped::Gap(_) = stopped {
                     return Ok(Some(stopped));
                 }

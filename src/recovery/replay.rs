@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::background::Shelf;
-use crate::commit_log::{Overlay, Rules, Scan, Step, Stream};
+use crate::commit_log::{Overlay, Rules, Scan, Source, Step, Stream};
 use crate::error::{Error, Result};
 use crate::format::record::Flaw;
 
@@ -20,12 +20,20 @@ pub enum Stopped {
 pub fn replay(
     shelf: &Shelf,
     range: Range<u64>,
-    overlay: Overlay,
+    relieve: impl FnMut(u64) -> Result<()>,
+) -> Result<Stopped> {
+    replay_from(shelf, Stream::new(&shelf.segments, Overlay::default(), range.end), range, relieve)
+}
+
+/// As [`replay`], from other bytes than the segments'.
+pub fn replay_from(
+    shelf: &Shelf,
+    source: impl Source,
+    range: Range<u64>,
     mut relieve: impl FnMut(u64) -> Result<()>,
 ) -> Result<Stopped> {
     let (segments, settings) = (&*shelf.segments, &*shelf.settings);
-    let stream = Stream::new(segments, overlay, range.end);
-    let mut scan = Scan::new(segments, stream, range, Rules::Stored);
+    let mut scan = Scan::new(segments, source, range, Rules::Stored);
     loop {
         let mut derived = shelf.derived.lock();
         let enough_bytes = derived.unfiled_bytes() + settings.entry_bytes_max();

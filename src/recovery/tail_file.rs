@@ -1,6 +1,8 @@
 //! Under `ASYNC_FLUSH`: the mapped file that is the tail buffer, and getting records back out of it.
 
-use crate::commit_log::{LivePage, Rules, Scan, Segments, Source, Step};
+use bytes::Bytes;
+
+use crate::commit_log::{LivePage, Overlay, Rules, Scan, Segments, Step};
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::io::{Access, Mapping};
 
@@ -22,28 +24,17 @@ pub fn erase(segments: &Segments) -> Result<()> {
     file.sync()
 }
 
-struct Copied {
-    start: u64,
-    bytes: Vec<u8>,
-}
-
-impl Source for Copied {
-    fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
-        Ok(self.bytes.get((at - self.start) as usize..).and_then(|rest| rest.get(..len)))
-    }
-}
-
 /// The log from the record boundary `from` on, as far as the file holds whole records before
 /// `visible`. Each holds its own position under its CRC, so nothing from an earlier lap can pass.
-pub fn rescue(segments: &Segments, from: u64, visible: u64) -> Result<Vec<u8>> {
+pub fn rescue(segments: &Segments, from: u64, visible: u64) -> Result<Bytes> {
     let file = match visible > from {
         true => if_present(segments.files.open(segments.tail_path(), Access::Read))?,
         false => None,
     };
-    let Some(file) = file else { return Ok(Vec::new()) };
+    let Some(file) = file else { return Ok(Bytes::new()) };
     let capacity = file.size()?;
     if !capacity.is_power_of_two() {
-        return Ok(Vec::new());
+        return Ok(Bytes::new());
     }
     // A blank marker holds no position. After a restart, with pages of any age, it proves nothing.
     let limit =
@@ -54,7 +45,8 @@ pub fn rescue(segments: &Segments, from: u64, visible: u64) -> Result<Vec<u8>> {
     file.read(head, from % capacity)?;
     file.read(wrapped, 0)?;
 
-    let mut scan = Scan::new(segments, Copied { start: from, bytes }, from..end, Rules::Stored);
+    let mut scan =
+        Scan::new(segments, Overlay { start: from, bytes: bytes.into() }, from..end, Rules::Stored);
     let mut whole_end = from;
     while let Step::Record(record) = scan.step()? {
         whole_end = record.end();

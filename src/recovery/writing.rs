@@ -8,7 +8,7 @@ use super::survey::{self, Survey};
 use super::torn_tail::{self, TornTail};
 use super::{layout, tail_file};
 use crate::background::{Alarms, Checkpointer, Debt, Keeper, Shelf, Writer};
-use crate::commit_log::{Bells, LivePage, Log, LogStart, Overlay};
+use crate::commit_log::{Bells, LivePage, Log, LogStart};
 use crate::error::{Error, IoContext, Result};
 use crate::format::names;
 use crate::format::queue_entry::SCHEDULE_TOPIC;
@@ -157,7 +157,7 @@ pub(super) fn recover(
         };
         let stopped = loop {
             let from = shelf.derived.lock().dispatched();
-            let stopped = replay::replay(shelf, from..u64::MAX, Overlay::default(), &mut relieve)?;
+            let stopped = replay::replay(shelf, from..u64::MAX, &mut relieve)?;
             let Stopped::At(end, _) = stopped else { break stopped };
             let rescued = tail_file::rescue(segments, end, visible)?;
             if rescued.is_empty() {

@@ -1,5 +1,6 @@
 //! Named histories: faults that users of other stores have met, each at every step that it can strike.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use super::content::SECTOR_BYTES;
 use super::history::{DECADE_MS, HOUR_MS};
 use super::life::{GROUPS, Life};
-use super::machine::Fault;
+use super::machine::{Fault, with_interlude};
 use super::model::Sent;
 use super::queries::{QUEUES, Query, WORDS};
 use super::world::World;
@@ -286,4 +287,29 @@ fn every_offset_keeps_its_message_when_power_is_cut_while_queue_files_roll() {
         was_killed
     });
     assert!(steps > 30);
+}
+
+#[test]
+fn a_follower_sees_the_tail_file_whenever_retention_takes_the_segment_before_it() {
+    for calls_before in 0.. {
+        let settings = small().flush_mode(FlushMode::Async).retention_bytes(8192);
+        let (world, life) = start(1, settings, 10);
+        life.idle(SECOND);
+        world.follower();
+        store(&life, 60);
+        let (calls, writer) = (Rc::new(Cell::new(0)), Rc::clone(&life));
+        let counted = Rc::clone(&calls);
+        let overtake = move || {
+            if counted.replace(counted.get() + 1) == calls_before {
+                store(&writer, 60);
+                writer.idle(3 * SECOND);
+                assert!(writer.store.metrics().log_start.0 > 0);
+            }
+        };
+        let query = Query::Queue { queue: QUEUES[0], from: 70, count: 1, tag: None };
+        with_interlude(Some(Rc::new(overtake)), || life.ask_follower(query));
+        if calls.get() <= calls_before {
+            return assert!(calls_before > 10);
+        }
+    }
 }
