@@ -83,3 +83,23 @@ fn a_client_that_stops_reading_holds_up_nobody_who_follows_it() {
         assert_eq!(follower.ok(pull("t", offset)).number("nextBeginOffset"), offset + 32);
     }
 }
+
+#[test]
+fn large_messages_that_nobody_has_asked_for_are_not_kept() {
+    let scratch = Scratch::new();
+    scratch.write("small.conf", "mappedFileSizeCommitLog=64MiB");
+    let lines = "x\n".repeat(256) + &"y".repeat(4_000_000);
+    (0..60).for_each(|queue| _ = scratch.feed(&format!("put store -t t -q {queue}"), &lines).ok());
+    let broker = Broker::start(&scratch, "");
+    let client = &mut broker.client();
+    let mut pull_from = |queue, offset| {
+        let reply = client.ok(pull("t", offset).with(json!({"queueId": queue, "maxMsgNums": 128})));
+        assert_eq!(reply.number("nextBeginOffset"), 257.min(offset + 128));
+    };
+    // The second pull starts a read of the large message.
+    (0..60).for_each(|queue| [0, 128].into_iter().for_each(|offset| pull_from(queue, offset)));
+    pull_from(59, 256);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.pid())).unwrap();
+    let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    assert!(peak.parse::<u64>().unwrap() < 210 << 10, "{peak} KiB");
+}

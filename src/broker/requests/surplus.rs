@@ -70,7 +70,7 @@ struct Rest {
     /// The mean size of its records.
     record_bytes: usize,
     /// The read that goes on from there, and when it began.
-    following: Option<(AbortOnDropHandle<Outcome<Batch>>, Instant)>,
+    following: Option<(AbortOnDropHandle<Option<Batch>>, Instant)>,
     /// Of the whole read, whose buffer the messages share, and the most of the following one.
     bytes: usize,
     tags: TagFilter,
@@ -113,10 +113,11 @@ impl Surplus {
         };
         if rest.following.is_none() && rest.read.next < rest.read.end && self.has_room() {
             let (messages, bytes) = wanted.limits(self.share());
-            let bytes = bytes.min((2 * rest.record_bytes * messages) as u64);
+            let usual_bytes = rest.record_bytes as u64;
+            let bytes = bytes.min(2 * usual_bytes * messages as u64).max(2 * usual_bytes);
             // Any connection may come to wait for this read, so it waits for no turn of this one.
             let request = wanted.request(rest.read.next.0, (messages, bytes));
-            let read = read_store(Arc::clone(broker), request);
+            let read = read_ahead(Arc::clone(broker), request, bytes);
             rest.following = Some((AbortOnDropHandle::new(spawn_local(read)), Instant::now()));
             rest.bytes += bytes as usize;
         }
@@ -132,7 +133,7 @@ impl Surplus {
         self.bytes.get() < BYTES_MAX
     }
 
-    /// What was read for a pull before it came. A read that failed is left for the pull to repeat.
+    /// What was read for a pull before it came. A read that gave nothing is left for the pull to repeat.
     async fn take(&self, session: &Session, wanted: &Wanted, offset: u64) -> Option<Rest> {
         if !self.rests.borrow().contains_key(&wanted.key(offset)) {
             return None;
@@ -145,7 +146,7 @@ impl Surplus {
             return None;
         } else if rest.messages.is_empty() {
             let (read, began) = rest.following?;
-            rest = Rest::new(wanted, read.await.ok()?.ok()?, began);
+            rest = Rest::new(wanted, read.await.ok()??, began);
         }
         // An empty answer must be fresh, or it could miss a message that was acknowledged since.
         Some(rest).filter(|rest| !rest.messages.is_empty())
@@ -190,6 +191,12 @@ impl Surplus {
             self.is_swept.set(!rests.is_empty());
         }
     }
+}
+
+/// `None` if the read fails, or if its first message, which comes whatever its size, is over `bytes`.
+async fn read_ahead(broker: Arc<Broker>, request: ReadRequest, bytes: u64) -> Option<Batch> {
+    let batch = read_store(broker, request).await.ok()?;
+    (batch.messages.first()?.record().len() as u64 <= bytes).then_some(batch)
 }
 
 async fn read_store(broker: Arc<Broker>, request: ReadRequest) -> Outcome<Batch> {
