@@ -221,8 +221,9 @@ settings! {
     "commitDelay" commit_delay(Duration): Duration = Duration::ZERO, Span::millis(0..=1000);
     /// Lets a blocking put that finds the log idle write and sync on its own thread.
     "callerCommits" caller_commits(bool): bool = true, SWITCH;
-    /// A reactor makes commits up to this size with plain system calls, which saves each sync two
-    /// thread hops in the kernel. With 0, `sqPoll` or `registeredBuffers`, all go through its ring.
+    /// The store's reactor threads make commits up to this size with plain system calls, which saves
+    /// each sync two thread hops in the kernel. Not under `ASYNC_FLUSH`, `sqPoll` or
+    /// `registeredBuffers`. Event loops, such as the broker's, always use their rings.
     "plainCommitSize" plain_commit_bytes(u64): u64 = 128 * KIB, Size(0..=16 * MIB);
     /// Copies dense runs of the backlog, and what busy look-ups read, out of mapped files. Those pages
     /// are the page cache's, but count towards the process's resident set.
