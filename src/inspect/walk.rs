@@ -181,7 +181,7 @@ impl Snapshot {
             if !is_live && at >= self.survey.state.durable {
                 let bytes = tail_file::rescue(segments, at, self.marks.visible)?;
                 if !bytes.is_empty() && ending.rescued.last().is_none_or(|last| last.start < at) {
-                    let rescued = Overlay { start: at, bytes: bytes.into() };
+                    let rescued = Overlay { start: at, bytes };
                     scan = self.scan(at..limit, rescued.clone());
                     ending.rescued.push(rescued);
                     continue;
@@ -295,7 +295,7 @@ fn copy_unsettled(segments: &Segments) -> Result<(Marks, Overlay)> {
     tail_file::retry(segments, || {
         let marks = LivePage::read(&segments.files)?;
         let bytes = tail_file::rescue(segments, marks.durable, marks.visible)?;
-        let overlay = Overlay { start: marks.durable, bytes: bytes.into() };
+        let overlay = Overlay { start: marks.durable, bytes };
         Ok((overlay.range().end >= marks.visible).then_some((marks, overlay)))
     })
 }
