@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::Segments;
 use super::stretches::SCAN_RECORDS_MIN;
+use crate::format::record::{PREFIX_BYTES, Prefix};
 use crate::io::MappedFile;
 use crate::read_ahead::{Loader, Probes, STRETCH_BYTES};
 use crate::sync::Mutex;
@@ -102,39 +103,47 @@ impl Mapped {
         Some(segment)
     }
 
-    /// Counts a look-up of `range`, and answers it if that needs no system call.
+    /// Counts a look-up of the record at `offset`, of probably `usual_bytes`. If that needs no system
+    /// call, copies as many bytes as the record claims to have.
     #[inline]
     pub fn probe(
         &self,
         segments: &Segments,
         loader: &Loader,
-        range: Range<u64>,
+        (offset, usual_bytes): (u64, usize),
         settled_end: u64,
     ) -> Option<Vec<u8>> {
-        if range.end + STRETCH_BYTES + TAIL_MARGIN_BYTES > settled_end {
+        if offset + STRETCH_BYTES + TAIL_MARGIN_BYTES > settled_end {
             return None;
         }
-        let start = segments.start_of(range.start);
+        let start = segments.start_of(offset);
+        let (probes, at) = (self.probes_of(segments, start)?, offset - start);
+        probes.expect(at, usual_bytes);
+        let now = segments.files.disk.coarse_now();
+        let mapped = probes.mapped(at, (loader, now), || segments.reader(start).ok());
+        let (mapping, room) = mapped.filter(|mapped| mapped.1 >= PREFIX_BYTES)?;
+        let mut prefix = [0; PREFIX_BYTES];
+        mapping.copy_to(&mut prefix, at as usize);
+        let Ok(Prefix::Record { size }) = Prefix::parse(&prefix, room as u64) else { return None };
+        let mut bytes = Vec::with_capacity(size);
+        mapping.append_to(&mut bytes, at as usize..at as usize + size);
+        Some(bytes)
+    }
+
+    #[inline]
+    fn probes_of(&self, segments: &Segments, start: u64) -> Option<Arc<Probes>> {
         let mut probed = self.probed.lock();
-        let probes = match probed.iter().find(|segment| segment.0 == start) {
-            Some(segment) => Arc::clone(&segment.1),
-            None if start < segments.start() => return None,
-            None => {
-                probed.push_front((
-                    start,
-                    Arc::new(Probes::new(segments.bytes, LOOKUPS_PER_STRETCH)),
-                ));
-                Arc::clone(&probed[0].1)
-            }
-        };
+        if let Some(segment) = probed.iter().find(|segment| segment.0 == start) {
+            return Some(Arc::clone(&segment.1));
+        } else if start < segments.start() {
+            return None;
+        }
+        let probes = Arc::new(Probes::new(segments.bytes, LOOKUPS_PER_STRETCH));
+        probed.push_front((start, Arc::clone(&probes)));
         // Unmapping takes a while.
         let evicted = (probed.len() > PROBED_SEGMENTS_MAX).then(|| probed.pop_back());
         drop((probed, evicted));
-        let (mut bytes, now) =
-            (vec![0; (range.end - range.start) as usize], segments.files.disk.now());
-        probes
-            .read(&mut bytes, range.start - start, (loader, now), || segments.reader(start).ok())?;
-        Some(bytes)
+        Some(probes)
     }
 
     /// Unmaps the segments that start before `offset`.

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, StatxFlags};
+use rustix::time::{ClockId, clock_gettime};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::blocking::BlockingDriver;
@@ -146,6 +147,11 @@ impl Disk for LinuxDisk {
 
     fn now(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    fn coarse_now(&self) -> Duration {
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
     }
 }
 

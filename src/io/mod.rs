@@ -124,6 +124,10 @@ pub trait Disk: Send + Sync {
     fn wall_ms(&self) -> i64;
     /// Monotonic time since some start.
     fn now(&self) -> Duration;
+    /// Monotonic time since another start. It is cheaper to read, and may lag by 10 ms.
+    fn coarse_now(&self) -> Duration {
+        self.now()
+    }
 }
 
 /// An open file. Transfers may be short.

@@ -84,6 +84,12 @@ impl IndexFiles {
         Ok(reader)
     }
 
+    /// Hints that `hash` is about to be looked up, so that the slots of all files come at once.
+    pub fn expect(&self, hash: u32) {
+        let at = self.geometry.slot_at(self.geometry.slot_of(hash));
+        self.readers.lock().iter().for_each(|reader| reader.1.probes.expect(at, SLOT_BYTES as usize));
+    }
+
     /// The entries of `file` that may have `hash`, from entry `resume` on or else from the newest.
     pub fn chain<'a>(
         &'a self,
@@ -96,7 +102,7 @@ impl IndexFiles {
         let mut chain = Chain {
             index: self,
             loader,
-            now: self.files.disk.now(),
+            now: self.files.disk.coarse_now(),
             reader: self.reader(file.name)?,
             file: *file,
             hash,
@@ -204,10 +210,12 @@ impl Chain<'_> {
     #[inline]
     fn read_link<T: FromBytes + IntoBytes>(&self) -> Result<T> {
         let (Reader { file, probes }, mut link) = (&*self.reader, T::new_zeroed());
-        let open = || Some(file.clone());
-        match probes.read(link.as_mut_bytes(), self.link_at, (self.loader, self.now), open) {
-            Some(()) => Ok(link),
-            None => file.read_value(self.link_at),
+        match probes.mapped(self.link_at, (self.loader, self.now), || Some(file.clone())) {
+            Some((mapping, room)) if size_of::<T>() <= room => {
+                mapping.copy_to(link.as_mut_bytes(), self.link_at as usize);
+                Ok(link)
+            }
+            _ => file.read_value(self.link_at),
         }
     }
 
@@ -215,7 +223,7 @@ impl Chain<'_> {
     pub fn next_offset(&mut self) -> Result<Option<u64>> {
         // The caller has read a record since the last call.
         if self.below < self.index.geometry.entries {
-            self.now = self.index.files.disk.now();
+            self.now = self.index.files.disk.coarse_now();
         }
         while self.next != 0 {
             if self.next >= self.below {

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::{Loader, STRETCH_BYTES, TRUSTED_FOR};
-use crate::io::{Handle, MappedFile};
-use crate::sync::Mutex;
+use crate::io::{Handle, MappedFile, prefetch_run};
+use crate::sync::{AtomicU64, Mutex, Ordering};
 
 /// Reads that are further apart than this do not add up.
 const COUNTED_FOR: Duration = Duration::from_secs(8);
@@ -25,8 +25,6 @@ struct Stretch {
     since: Duration,
     is_huge: bool,
     populations: u32,
-    /// Its pages were there a moment ago, so touching them is unlikely to reach the device.
-    mapped_until: Option<Duration>,
     /// It could not be mapped, and finding that out takes too long to repeat at once.
     refused_until: Duration,
 }
@@ -37,47 +35,66 @@ pub struct Probes {
     /// After how many reads a stretch is worth loading, up to [`BUSY_READS`].
     reads_to_load: u32,
     stretches: Box<[Mutex<Stretch>]>,
+    /// For each stretch, the millisecond until which touching its pages is unlikely to reach the
+    /// device, or 0. It changes under the stretch's lock.
+    mapped_until: Box<[AtomicU64]>,
     mapping: OnceLock<Option<MappedFile>>,
 }
 
 impl Probes {
     pub fn new(file_bytes: u64, reads_to_load: u32) -> Self {
-        let stretches = (0..file_bytes.div_ceil(STRETCH_BYTES)).map(|_| Mutex::default()).collect();
-        Self { file_bytes, reads_to_load, stretches, mapping: OnceLock::new() }
+        let numbers = 0..file_bytes.div_ceil(STRETCH_BYTES);
+        Self {
+            file_bytes,
+            reads_to_load,
+            stretches: numbers.clone().map(|_| Mutex::default()).collect(),
+            mapped_until: numbers.map(|_| AtomicU64::new(0)).collect(),
+            mapping: OnceLock::new(),
+        }
     }
 
-    /// Counts a read of `buffer` at `at`, and does it if that needs no system call. `open` gives the
-    /// file, unless the whole stretch may not be read yet.
+    /// Hints that `len` bytes at `at` are about to be read.
     #[inline]
-    pub fn read(
+    pub fn expect(&self, at: u64, len: usize) {
+        if let Some(Some(mapping)) = self.mapping.get() {
+            prefetch_run(mapping.address(), at as usize..at as usize + len);
+        }
+    }
+
+    /// Counts a read at `at`. If that needs no system call, returns the file's mapping and how many
+    /// bytes from `at` on may be copied from it. `open` gives the file, unless the whole stretch may
+    /// not be read yet.
+    #[inline]
+    pub fn mapped(
         &self,
-        buffer: &mut [u8],
         at: u64,
         (loader, now): (&Loader, Duration),
         open: impl Fn() -> Option<Handle>,
-    ) -> Option<()> {
-        let start = at - at % STRETCH_BYTES;
-        let range = start..self.file_bytes.min(start + STRETCH_BYTES);
-        let stretch = self.stretches.get((at / STRETCH_BYTES) as usize);
-        let mut stretch = stretch.filter(|_| at + buffer.len() as u64 <= range.end)?.lock();
-        if stretch.mapped_until.is_none_or(|until| until <= now) {
-            self.map_if_busy(&mut stretch, range, loader, now, open)?;
+    ) -> Option<(&MappedFile, usize)> {
+        let (number, start) = ((at / STRETCH_BYTES) as usize, at - at % STRETCH_BYTES);
+        let end = self.file_bytes.min(start + STRETCH_BYTES);
+        if self.mapped_until.get(number)?.load(Ordering::Acquire) <= now.as_millis() as u64 {
+            self.map_if_busy(number, start..end, loader, now, open)?;
         }
-        drop(stretch);
-        self.mapping.get()?.as_ref()?.copy_to(buffer, at as usize);
-        Some(())
+        Some((self.mapping.get()?.as_ref()?, end.checked_sub(at)? as usize))
     }
 
     #[cold]
     fn map_if_busy(
         &self,
-        stretch: &mut Stretch,
+        number: usize,
         range: Range<u64>,
         loader: &Loader,
         now: Duration,
         open: impl Fn() -> Option<Handle>,
     ) -> Option<()> {
-        if stretch.mapped_until.take().is_none_or(|until| until + TRUSTED_FOR <= now) {
+        let (mut stretch, mapped_until) = (self.stretches[number].lock(), &self.mapped_until[number]);
+        let until = Duration::from_millis(mapped_until.load(Ordering::Acquire));
+        if now < until {
+            return Some(());
+        }
+        mapped_until.store(0, Ordering::Release);
+        if until.is_zero() || until + TRUSTED_FOR <= now {
             let (reads, took) = stretch.count(now);
             let is_due = [self.reads_to_load, BUSY_READS].contains(&reads);
             let file = (is_due && stretch.refused_until <= now).then(&open)??;
@@ -103,7 +120,7 @@ impl Probes {
             loader.enlarge(&open()?, range);
         }
         mapping.populate(pages).ok()?;
-        stretch.mapped_until = Some(now + TRUSTED_FOR);
+        mapped_until.store((now + TRUSTED_FOR).as_millis() as u64, Ordering::Release);
         Some(())
     }
 }
@@ -135,8 +152,11 @@ mod tests {
         let read = |&number: &u32| {
             let (mut bytes, at) = ([0; 20], number as usize * 7);
             let open = || files.open(files.path("file"), Access::Read).ok();
-            let read = probes.read(&mut bytes, at as u64, (&loader, pause * number), open);
-            read.inspect(|()| assert_eq!(bytes, content[at..at + 20])).is_some()
+            let mapped = probes.mapped(at as u64, (&loader, pause * number), open);
+            let Some((mapping, room)) = mapped else { return false };
+            mapping.copy_to(&mut bytes, at);
+            assert_eq!((&bytes[..], room), (&content[at..at + 20], 8192 - at));
+            true
         };
         (0..count).filter(read).count()
     }

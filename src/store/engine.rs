@@ -84,12 +84,12 @@ impl Reading<'_> {
 
     /// As [`Backlog::probe`](crate::commit_log::Backlog::probe).
     #[inline]
-    pub fn probe(&self, range: Range<u64>) -> Option<Bytes> {
+    pub fn probe(&self, offset: u64) -> Option<Bytes> {
         let settled_end = match self.tail {
             Tail::Of(writer) => writer.log.settled_end(),
             Tail::Copied(overlay) => overlay.range().start,
         };
-        self.shelf.backlog.probe(range, settled_end)
+        self.shelf.backlog.probe(offset, settled_end)
     }
 
     /// As [`Backlog::fetch`](crate::commit_log::Backlog::fetch).

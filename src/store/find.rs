@@ -207,6 +207,7 @@ impl Engine {
     fn find(&self, request: &FindRequest) -> Result<Found> {
         check_readable(&request.topic)?;
         let hash = key_hash(request.topic.as_bytes(), request.key.as_bytes());
+        self.shelf.index_files.expect(hash);
         let find = |reading: &Reading<'_>| {
             let mut search = Search {
                 reading,

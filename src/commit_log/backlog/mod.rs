@@ -67,12 +67,12 @@ impl Backlog {
         &self.stretches.loader
     }
 
-    /// The bytes of a look-up, if its part of the log is so busy that it is mapped. The log before
-    /// `settled_end` no longer changes.
+    /// The unchecked record at `offset`, if its part of the log is so busy that it is mapped. The log
+    /// before `settled_end` no longer changes.
     #[inline]
-    pub fn probe(&self, range: Range<u64>, settled_end: u64) -> Option<Bytes> {
-        let bytes =
-            self.segments.mapped.probe(&self.segments, self.loader(), range, settled_end)?;
+    pub fn probe(&self, offset: u64, settled_end: u64) -> Option<Bytes> {
+        let wanted = (offset, self.usual_record_bytes.load(Ordering::Relaxed) as usize);
+        let bytes = self.segments.mapped.probe(&self.segments, self.loader(), wanted, settled_end)?;
         self.records_from_segments.fetch_add(1, Ordering::Relaxed);
         Some(bytes.into())
     }
