@@ -191,6 +191,6 @@ pub fn prefetch<T>(address: *const T) {
 /// by itself.
 #[inline]
 pub fn prefetch_run(address: *const u8, range: Range<usize>) {
-    let lines = (range.start % 64 + range.len()).div_ceil(64).min(24);
+    let lines = ((address.addr() + range.start) % 64 + range.len()).div_ceil(64).min(24);
     (0..lines).for_each(|line| prefetch(address.wrapping_add(range.start + 64 * line)));
 }

@@ -97,7 +97,7 @@ impl Reading<'_> {
     pub fn fetch<T>(
         &self,
         wanted: &[Range<u64>],
-        check: impl FnMut(&mut Vec<T>, u64, &[u8]),
+        check: impl FnMut(&mut Vec<T>, u64, usize, &[u8]),
     ) -> Result<Option<Fetched<T>>> {
         let (backlog, may_block) = (&self.shelf.backlog, self.may_block);
         match (&self.tail, wanted.first()) {

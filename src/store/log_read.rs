@@ -47,8 +47,8 @@ impl Source for Windows<'_> {
                 return Ok(None);
             }
             let window = at..limit.min(at + self.window_bytes.max(len as u64));
-            let fetched = self.reading.fetch::<()>(&[window], |_, _, _| ())?;
-            self.bytes = fetched.expect("it may block").0.remove(0);
+            let fetched = self.reading.fetch::<()>(&[window], |_, _, _, _| ())?;
+            self.bytes = fetched.expect("it may block").0;
             self.start = at;
         }
         Ok(Some(&self.bytes[(at - self.start) as usize..][..len]))

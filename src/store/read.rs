@@ -115,13 +115,12 @@ pub(super) fn check_readable(topic: &str) -> Result<()> {
 }
 
 /// What a read needs to know of a record.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Parsed {
-    layout: Layout,
-    /// `None` if it has a flaw, or is not in the queue that is being read.
-    queue_offset: Option<u64>,
-    /// The body is not compressed.
-    is_plain: bool,
+    /// Where it starts in the fetch's buffer.
+    place: usize,
+    /// `None` if it has a flaw, or is not the message that its entry stands for.
+    layout: Option<Layout>,
 }
 
 impl Reading<'_> {
@@ -208,54 +207,57 @@ impl Reading<'_> {
         Ok(all_fit.map(|all_fit| all_fit && has_room))
     }
 
-    /// Adds the messages that lie at `wanted` in the log and at `places` in the queue to `batch`, and
+    /// Adds the messages that lie at `wanted` in the log and at `offsets` in the queue to `batch`, and
     /// says whether all fit. If not, or after a fault, `batch.next` is the first that is left.
     fn read_records(
         &self,
         request: &ReadRequest,
         wanted: &[Range<u64>],
-        places: &[u64],
+        offsets: &[u64],
         batch: &mut Batch,
         bytes_left: &mut u64,
     ) -> Result<Option<bool>, Fault> {
         let (shelf, segments, key) = (self.shelf, &*self.shelf.segments, &request.from.key);
         // All that looks at a record's bytes happens here, while they are in the processor's cache.
         // Returning the result would pass it through the stack, which costs as much as the checksum.
-        let parse = |notes: &mut Vec<Parsed>, at, bytes: &[u8]| {
-            notes.push(Parsed::default());
-            let Ok(record) = Record::parse(bytes, at, segments.check_for(at)) else { return };
-            let is_in_queue = record.queue() == key.queue
-                && record.topic() == key.topic.as_bytes()
-                && record.transaction().is_queued();
-            *notes.last_mut().expect("just pushed") = Parsed {
-                layout: record.layout,
-                queue_offset: is_in_queue.then(|| record.queue_offset()),
-                is_plain: matches!(Codec::of(record.sys_flag()), Ok(None)),
-            };
+        let mut all_are_ready = request.tags.takes_all();
+        let parse = |notes: &mut Vec<Parsed>, at, place, bytes: &[u8]| {
+            match Record::parse(bytes, at, segments.check_for(at)) {
+                Ok(record)
+                    if record.queue() == key.queue
+                        && record.queue_offset() == offsets[notes.len()]
+                        && record.topic() == key.topic.as_bytes()
+                        && record.transaction().is_queued() =>
+                {
+                    all_are_ready &= request.raw || matches!(Codec::of(record.sys_flag()), Ok(None));
+                    notes.push(Parsed { place, layout: Some(record.layout) });
+                }
+                _ => {
+                    all_are_ready = false;
+                    notes.push(Parsed { place, layout: None });
+                }
+            }
         };
-        let Some((records, notes)) = self.fetch(wanted, parse)? else { return Ok(None) };
-        let is_right = |(parsed, &offset): (&Parsed, &u64)| parsed.queue_offset == Some(offset);
-        let messages = records.into_iter().zip(&notes);
-        let messages = messages.map(|(bytes, parsed)| StoredMessage::new(bytes, parsed.layout));
+        let Some((buffer, notes)) = self.fetch(wanted, parse)? else { return Ok(None) };
+        let records = notes.iter().zip(wanted).map(|(parsed, range)| {
+            let len = (range.end - range.start) as usize;
+            (buffer.slice(parsed.place..parsed.place + len), parsed.layout)
+        });
         // Usually all are wanted as they are.
         let record_bytes: u64 = wanted.iter().map(|range| range.end - range.start).sum();
-        if request.tags.takes_all()
-            && record_bytes <= *bytes_left
-            && notes.iter().zip(places).all(|it| is_right(it) && (request.raw || it.0.is_plain))
-        {
+        if all_are_ready && record_bytes <= *bytes_left {
             *bytes_left -= record_bytes;
-            batch.messages.extend(messages);
+            batch.messages.extend(
+                records.map(|(bytes, layout)| StoredMessage::new(bytes, layout.unwrap_or_default())),
+            );
             return Ok(Some(true));
         }
-        for (((mut message, parsed), range), &offset) in
-            messages.zip(&notes).zip(wanted).zip(places)
-        {
+        for (((bytes, layout), range), &offset) in records.zip(wanted).zip(offsets) {
             batch.next = offset.into();
-            if !is_right((parsed, &offset)) {
-                return Err(self.blame(message.record(), range.start, key, offset));
-            }
+            let Some(layout) = layout else { return Err(self.blame(&bytes, range.start, key, offset)) };
+            let mut message = StoredMessage::new(bytes, layout);
             if request.tags.takes_all() || request.tags.matches(message.tag()) {
-                if !(request.raw || parsed.is_plain) {
+                if !request.raw {
                     let expanded =
                         message.expand(shelf.settings.max_expanded_bytes, &shelf.segments);
                     message = expanded.map_err(Fault::Final)?;

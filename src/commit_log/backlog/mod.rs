@@ -36,7 +36,8 @@ pub trait Recent {
     fn copy(&self, at: u64, to: &mut [u8]);
 }
 
-pub type Fetched<T> = (Vec<Bytes>, Vec<T>);
+/// One buffer that holds all records of a fetch, and what was noted of each.
+pub type Fetched<T> = (Bytes, Vec<T>);
 
 pub struct Backlog {
     segments: Arc<Segments>,
@@ -77,16 +78,17 @@ impl Backlog {
         Some(bytes.into())
     }
 
-    /// The bytes of each of `wanted`, and what `check` has noted of them. The ranges are in rising order,
-    /// each inside one segment and below the end of `recent`. Memory is copied and `recent` dropped
-    /// before the disk is touched. Without `may_block` the answer is `None` if it would have to be.
+    /// Fetches `wanted`, and shows `check` each one's log offset, place in the buffer and bytes. The
+    /// ranges are in rising order, each inside one segment and below the end of `recent`. Memory is
+    /// copied and `recent` dropped before the disk is touched. Without `may_block` the answer is `None`
+    /// if it would have to be.
     #[inline]
     pub fn fetch<T>(
         &self,
         wanted: &[Range<u64>],
         recent: impl Recent,
         may_block: bool,
-        mut check: impl FnMut(&mut Vec<T>, u64, &[u8]),
+        mut check: impl FnMut(&mut Vec<T>, u64, usize, &[u8]),
     ) -> Result<Option<Fetched<T>>> {
         let memory_start = recent.range().start;
         let from_segments = wanted.partition_point(|range| range.start < memory_start);
@@ -97,7 +99,7 @@ impl Backlog {
             .fetch_add((wanted.len() - from_segments) as u64, Ordering::Relaxed);
         self.records_from_segments.fetch_add(from_segments as u64, Ordering::Relaxed);
 
-        let records = if wanted.last().is_some_and(|last| last.end <= memory_start) {
+        let (buffer, places) = if wanted.last().is_some_and(|last| last.end <= memory_start) {
             drop(recent);
             let maps = self.loader().may_map && Mapped::suits(wanted, memory_start);
             if let Some((plan, numbers)) =
@@ -116,11 +118,10 @@ impl Backlog {
             self.gather(wanted, recent)?
         };
         let mut notes = Vec::with_capacity(wanted.len());
-        wanted
-            .iter()
-            .zip(&records)
-            .for_each(|(range, bytes)| check(&mut notes, range.start, bytes));
-        Ok(Some((records, notes)))
+        for (range, place) in wanted.iter().zip(places) {
+            check(&mut notes, range.start, place.start, &buffer[place]);
+        }
+        Ok(Some((buffer, notes)))
     }
 
     /// Copies `wanted` out of whole stretches, and checks each record while the next are on their way
@@ -131,10 +132,10 @@ impl Backlog {
         wanted: &[Range<u64>],
         plan: Plan,
         maps: bool,
-        note: &mut impl FnMut(&mut Vec<T>, u64, &[u8]),
+        note: &mut impl FnMut(&mut Vec<T>, u64, usize, &[u8]),
     ) -> Option<Fetched<T>> {
         let mut notes = Vec::with_capacity(wanted.len());
-        let check = &mut |at, bytes: &[u8]| note(&mut notes, at, bytes);
+        let check = &mut |at, place, bytes: &[u8]| note(&mut notes, at, place, bytes);
         let (segments, stretches) = (&*self.segments, &*self.stretches);
         let mut copy = Packing::new(wanted);
         while let Some(span) = copy.span(|at| stretches.range_of(stretches.number_of(at)).end) {
@@ -159,12 +160,13 @@ impl Backlog {
                 copy.take(span.clone(), span.start, bytes.as_ptr(), append, check);
             }
         }
-        Some((copy.finish(check), notes))
+        Some((copy.finish(), notes))
     }
 
-    fn gather(&self, wanted: &[Range<u64>], recent: impl Recent) -> Result<Vec<Bytes>> {
+    /// A buffer with all of `wanted`, and the place of each in it.
+    fn gather(&self, wanted: &[Range<u64>], recent: impl Recent) -> Result<(Bytes, Vec<Range<usize>>)> {
         let memory_start = recent.range().start;
-        // One buffer holds the runs back to back, and every record is a slice of it.
+        // The runs lie back to back in it.
         let mut runs: Vec<Range<u64>> = Vec::new();
         let mut places = Vec::with_capacity(wanted.len());
         let (mut len, mut segment_end) = (0, 0);
@@ -203,8 +205,7 @@ impl Backlog {
         if !reads.is_empty() {
             buffer = self.read(&reads, buffer)?;
         }
-        let buffer = buffer.freeze();
-        Ok(places.into_iter().map(|place| buffer.slice(place)).collect())
+        Ok((buffer.freeze(), places))
     }
 
     /// Reads each range into `buffer`, so that it ends at the position beside it.

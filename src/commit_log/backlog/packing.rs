@@ -6,11 +6,14 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::commit_log::mapped::total_bytes;
-use crate::io::prefetch_run;
+use crate::io::{prefetch, prefetch_run};
 
-const PREFETCH_RECORDS: usize = 8;
-/// A record is checked this many copies later, since loading bytes that were only just stored stalls.
-const CHECK_LAG_RECORDS: usize = 2;
+/// How many records ahead the processor is asked for all lines, and for the first one, which has
+/// its address translated.
+const NEAR_RECORDS: usize = 4;
+const FAR_RECORDS: usize = 8;
+/// The hardware follows a record by itself past twice this.
+const HALF_BYTES_MAX: usize = 768;
 
 pub struct Packing<'a> {
     wanted: &'a [Range<u64>],
@@ -18,14 +21,12 @@ pub struct Packing<'a> {
     /// How many records are whole, and how much of the next is there. One can span stretches.
     whole: usize,
     partial_bytes: u64,
-    checked: usize,
-    checked_bytes: usize,
 }
 
 impl<'a> Packing<'a> {
     pub fn new(wanted: &'a [Range<u64>]) -> Self {
         let buffer = Vec::with_capacity(total_bytes(wanted) as usize);
-        Self { wanted, buffer, whole: 0, partial_bytes: 0, checked: 0, checked_bytes: 0 }
+        Self { wanted, buffer, whole: 0, partial_bytes: 0 }
     }
 
     pub fn copied_bytes(&self) -> usize {
@@ -48,37 +49,30 @@ impl<'a> Packing<'a> {
         base: u64,
         address: *const u8,
         append: impl Fn(&mut Vec<u8>, Range<usize>),
-        check: &mut impl FnMut(u64, &[u8]),
+        check: &mut impl FnMut(u64, usize, &[u8]),
     ) {
         let within = |start: u64, end: u64| (start - base) as usize..(end - base) as usize;
         let in_span = |index: usize| self.wanted.get(index).filter(|range| range.start < span.end);
+        let ahead = |index: usize| in_span(index).map_or(0..0, |it| within(it.start, it.end));
         while let Some(range) = in_span(self.whole) {
-            if let Some(later) = in_span(self.whole + PREFETCH_RECORDS) {
-                prefetch_run(address, within(later.start, later.end));
-            }
-            let start = range.start + self.partial_bytes;
+            prefetch(address.wrapping_add(ahead(self.whole + FAR_RECORDS).start));
+            // Half of the lines come during the copy, and half during the check.
+            let near = ahead(self.whole + NEAR_RECORDS);
+            let middle = near.start + (near.len() / 2).min(HALF_BYTES_MAX);
+            prefetch_run(address, near.start..middle);
+            let (start, place) =
+                (range.start + self.partial_bytes, self.buffer.len() - self.partial_bytes as usize);
             append(&mut self.buffer, within(start, range.end.min(span.end)));
             if range.end > span.end {
                 return self.partial_bytes = span.end - range.start;
             }
+            prefetch_run(address, middle..near.end.min(middle + HALF_BYTES_MAX));
             (self.whole, self.partial_bytes) = (self.whole + 1, 0);
-            if self.whole > self.checked + CHECK_LAG_RECORDS {
-                self.check_next(check);
-            }
+            check(range.start, place, &self.buffer[place..]);
         }
     }
 
-    #[inline]
-    fn check_next(&mut self, check: &mut impl FnMut(u64, &[u8])) {
-        let range = &self.wanted[self.checked];
-        let bytes = &self.buffer[self.checked_bytes..][..(range.end - range.start) as usize];
-        (self.checked, self.checked_bytes) = (self.checked + 1, self.checked_bytes + bytes.len());
-        check(range.start, bytes);
-    }
-
-    pub fn finish(mut self, check: &mut impl FnMut(u64, &[u8])) -> Vec<Bytes> {
-        (self.checked..self.whole).for_each(|_| self.check_next(check));
-        let mut buffer = Bytes::from(self.buffer);
-        self.wanted.iter().map(|it| buffer.split_to((it.end - it.start) as usize)).collect()
+    pub fn finish(self) -> Bytes {
+        self.buffer.into()
     }
 }
