@@ -16,7 +16,7 @@ def bars(markdown: str) -> list[tuple[str, float, str]]:
             work, ours, _, ratio, target = cells[:5]
             value = max(float(ratio.split()[0]), 0.01)
             percentile = f", {ours.split()[0]}" if ours.startswith("p") else ""
-            title = work.replace("`", "").rstrip(" †‡") + percentile
+            title = work.replace("`", "") + percentile
             found.append((title, value if "≥" in target else 1 / value, peer))
     return found
 

@@ -28,9 +28,8 @@ impl Driver for BlockingDriver {
         timeout: Option<Duration>,
         done: &mut Vec<(Op, io::Result<usize>)>,
     ) -> io::Result<()> {
-        if let Some(mut op) = self.queued.pop_front() {
-            let result = op.attempt();
-            done.push((op, result));
+        if let Some(op) = self.queued.pop_front() {
+            done.push(op.attempted());
         } else if let Some(bell) = &self.bell {
             bell.wait(timeout);
         }

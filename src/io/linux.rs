@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, StatxFlags};
-use rustix::time::{ClockId, clock_gettime};
 use rustix::io::{Errno, ReadWriteFlags};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::blocking::BlockingDriver;
 use super::lock::{self, FileLock};

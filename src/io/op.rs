@@ -100,6 +100,12 @@ impl Op {
         (self.at + self.done as u64, self.done)
     }
 
+    /// [`Self::attempt`], as a driver reports it.
+    pub fn attempted(mut self) -> (Self, io::Result<usize>) {
+        let result = self.attempt();
+        (self, result)
+    }
+
     /// One system call for what is left.
     pub fn attempt(&mut self) -> io::Result<usize> {
         let (at, skip) = self.position();

@@ -190,13 +190,9 @@ impl Driver for UringDriver {
         done: &mut Vec<(Op, io::Result<usize>)>,
     ) -> io::Result<()> {
         // The ring would hand a sync to a kernel thread, and its completion back.
-        if let Some(mut op) = self.queued.pop_front() {
-            if op.is_alone {
-                let result = op.attempt();
-                done.push((op, result));
-                return Ok(());
-            }
-            self.queued.push_front(op);
+        if self.queued.front().is_some_and(|op| op.is_alone) {
+            done.extend(self.queued.pop_front().map(Op::attempted));
+            return Ok(());
         }
         self.fill_ring();
         // Always wait for one event: deferred completions only run when we ask for events.

@@ -107,11 +107,7 @@ impl Driver for Ring {
         _: Option<Duration>,
         done: &mut Vec<(Op, io::Result<usize>)>,
     ) -> io::Result<()> {
-        let attempt = |mut op: Op| {
-            let result = op.attempt();
-            (op, result)
-        };
-        match self.queued.pop_front().map(attempt) {
+        match self.queued.pop_front().map(Op::attempted) {
             Some(completion) => done.push(completion),
             None => self.bell.wait(),
         }

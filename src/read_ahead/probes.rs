@@ -88,7 +88,8 @@ impl Probes {
         now: Duration,
         open: impl Fn() -> Option<Handle>,
     ) -> Option<()> {
-        let (mut stretch, mapped_until) = (self.stretches[number].lock(), &self.mapped_until[number]);
+        let (mut stretch, mapped_until) =
+            (self.stretches[number].lock(), &self.mapped_until[number]);
         let until = Duration::from_millis(mapped_until.load(Ordering::Acquire));
         if now < until {
             return Some(());

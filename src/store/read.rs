@@ -221,21 +221,23 @@ impl Reading<'_> {
         // All that looks at a record's bytes happens here, while they are in the processor's cache.
         // Returning the result would pass it through the stack, which costs as much as the checksum.
         let mut all_are_ready = request.tags.takes_all();
-        let parse = |notes: &mut Vec<Parsed>, at, place, bytes: &[u8]| {
-            match Record::parse(bytes, at, segments.check_for(at)) {
-                Ok(record)
-                    if record.queue() == key.queue
-                        && record.queue_offset() == offsets[notes.len()]
-                        && record.topic() == key.topic.as_bytes()
-                        && record.transaction().is_queued() =>
-                {
-                    all_are_ready &= request.raw || matches!(Codec::of(record.sys_flag()), Ok(None));
-                    notes.push(Parsed { place, layout: Some(record.layout) });
-                }
-                _ => {
-                    all_are_ready = false;
-                    notes.push(Parsed { place, layout: None });
-                }
+        let parse = |notes: &mut Vec<Parsed>, at, place, bytes: &[u8]| match Record::parse(
+            bytes,
+            at,
+            segments.check_for(at),
+        ) {
+            Ok(record)
+                if record.queue() == key.queue
+                    && record.queue_offset() == offsets[notes.len()]
+                    && record.topic() == key.topic.as_bytes()
+                    && record.transaction().is_queued() =>
+            {
+                all_are_ready &= request.raw || matches!(Codec::of(record.sys_flag()), Ok(None));
+                notes.push(Parsed { place, layout: Some(record.layout) });
+            }
+            _ => {
+                all_are_ready = false;
+                notes.push(Parsed { place, layout: None });
             }
         };
         let Some((buffer, notes)) = self.fetch(wanted, parse)? else { return Ok(None) };
@@ -248,13 +250,16 @@ impl Reading<'_> {
         if all_are_ready && record_bytes <= *bytes_left {
             *bytes_left -= record_bytes;
             batch.messages.extend(
-                records.map(|(bytes, layout)| StoredMessage::new(bytes, layout.unwrap_or_default())),
+                records
+                    .map(|(bytes, layout)| StoredMessage::new(bytes, layout.unwrap_or_default())),
             );
             return Ok(Some(true));
         }
         for (((bytes, layout), range), &offset) in records.zip(wanted).zip(offsets) {
             batch.next = offset.into();
-            let Some(layout) = layout else { return Err(self.blame(&bytes, range.start, key, offset)) };
+            let Some(layout) = layout else {
+                return Err(self.blame(&bytes, range.start, key, offset));
+            };
             let mut message = StoredMessage::new(bytes, layout);
             if request.tags.takes_all() || request.tags.matches(message.tag()) {
                 if !request.raw {

@@ -72,7 +72,7 @@ fn a_reactor_syncs_small_commits_without_its_ring_unless_told_otherwise() {
     let Some(scratch) = wrapped("strace -f -y --seccomp-bpf -o trace -e trace=fdatasync") else {
         return;
     };
-    if !round_trip(&scratch, "t", "").is_empty() {
+    if round_trip(&scratch, "t", "").contains("running on") {
         return skip("the store does not run on its default back end here");
     }
     let plain_syncs = |settings: &str| {

@@ -121,10 +121,18 @@ fn is_locked(dir: &Path) -> bool {
 #[test]
 #[ignore = "needs root: run scripts/rigs"]
 fn a_killed_writer_keeps_the_lock_until_its_writes_have_landed() {
+    kill_with_a_write_in_flight("callerCommits=false");
+}
+
+#[test]
+#[ignore = "needs root: run scripts/rigs"]
+fn a_killed_writer_keeps_the_lock_until_its_rings_writes_have_landed() {
+    kill_with_a_write_in_flight("callerCommits=false plainCommitSize=0");
+}
+
+fn kill_with_a_write_in_flight(commits: &str) {
     on_every_device(|device, dir, pairs| {
-        // Only a ring's writes outlive their process.
-        let by_ring = format!("{pairs} callerCommits=false plainCommitSize=0");
-        let mut producer = Producer::start(dir, &by_ring, 0);
+        let mut producer = Producer::start(dir, &format!("{pairs} {commits}"), 0);
         producer.await_acknowledgements(10);
         let open = || Store::open(dir, settings(pairs));
         let (promised, opened) = thread::scope(|scope| {

@@ -157,7 +157,8 @@ fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() 
         let small_tail = settings().memory_budget(MIB).max_message_bytes(MIB);
         let store = Store::open(&dir, small_tail.mapped_reads(maps)).unwrap();
         fs::read(segment).unwrap();
-        for number in (0..2000).map(|round| round % 200) {
+        // Some of these end in another stretch than they start in.
+        for number in (0..3600).map(|round| round % 1200) {
             let message = store.find_id(receipts[number].id()).unwrap().unwrap();
             assert_eq!(message.body(), long_body(number));
         }
@@ -165,6 +166,13 @@ fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() 
         if maps {
             flip_bit(segment, receipts[7].log_offset.0 + 500);
             assert!(matches!(store.find_id(receipts[7].id()), Err(Error::Damaged { .. })));
+            for size_byte in 0..4 {
+                let damaged = receipts[10 + size_byte];
+                flip_bit(segment, damaged.log_offset.0 + size_byte as u64);
+                assert!(!matches!(store.find_id(damaged.id()), Ok(Some(_))));
+            }
+            store.delete_topic("t").unwrap();
+            assert!(store.find_id(receipts[8].id()).unwrap().is_none() && is_mapped());
             store.delete_before(receipts[MESSAGES - 1].log_offset).unwrap();
             assert!(store.find_id(receipts[8].id()).unwrap().is_none() && !is_mapped());
         }

@@ -73,7 +73,8 @@ impl Backlog {
     #[inline]
     pub fn probe(&self, offset: u64, settled_end: u64) -> Option<Bytes> {
         let wanted = (offset, self.usual_record_bytes.load(Ordering::Relaxed) as usize);
-        let bytes = self.segments.mapped.probe(&self.segments, self.loader(), wanted, settled_end)?;
+        let bytes =
+            self.segments.mapped.probe(&self.segments, self.loader(), wanted, settled_end)?;
         self.records_from_segments.fetch_add(1, Ordering::Relaxed);
         Some(bytes.into())
     }
@@ -164,7 +165,11 @@ impl Backlog {
     }
 
     /// A buffer with all of `wanted`, and the place of each in it.
-    fn gather(&self, wanted: &[Range<u64>], recent: impl Recent) -> Result<(Bytes, Vec<Range<usize>>)> {
+    fn gather(
+        &self,
+        wanted: &[Range<u64>],
+        recent: impl Recent,
+    ) -> Result<(Bytes, Vec<Range<usize>>)> {
         let memory_start = recent.range().start;
         // The runs lie back to back in it.
         let mut runs: Vec<Range<u64>> = Vec::new();
