@@ -104,7 +104,7 @@ impl Mapped {
     }
 
     /// Counts a look-up of the record at `offset`, of probably `usual_bytes`. If that needs no system
-    /// call, copies as many bytes as the record claims to have.
+    /// call, copies as many bytes as the record claims to have, if they end well within its stretch.
     #[inline]
     pub fn probe(
         &self,
@@ -124,6 +124,7 @@ impl Mapped {
         let (mapping, room) = mapped.filter(|mapped| mapped.1 >= PREFIX_BYTES)?;
         let mut prefix = [0; PREFIX_BYTES];
         mapping.copy_to(&mut prefix, at as usize);
+        // Only this stretch is populated, so the record must fit it as it must fit a segment.
         let Ok(Prefix::Record { size }) = Prefix::parse(&prefix, room as u64) else { return None };
         let mut bytes = Vec::with_capacity(size);
         mapping.append_to(&mut bytes, at as usize..at as usize + size);

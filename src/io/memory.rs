@@ -9,6 +9,8 @@ use bytes::{Buf, BytesMut};
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// The hardware follows a longer run of bytes by itself.
+pub const PREFETCHED_BYTES_MAX: usize = 1536;
 
 /// Page-aligned memory, reached only through raw pointers.
 #[derive(Debug)]
@@ -187,10 +189,10 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Hints at the start of the bytes that lie `range` past `address`. The hardware follows a longer run
-/// by itself.
+/// Hints at the start of the bytes that lie `range` past `address`.
 #[inline]
 pub fn prefetch_run(address: *const u8, range: Range<usize>) {
-    let lines = ((address.addr() + range.start) % 64 + range.len()).div_ceil(64).min(24);
+    let lines =
+        ((address.addr() + range.start) % 64 + range.len().min(PREFETCHED_BYTES_MAX)).div_ceil(64);
     (0..lines).for_each(|line| prefetch(address.wrapping_add(range.start + 64 * line)));
 }

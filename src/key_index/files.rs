@@ -87,10 +87,8 @@ impl IndexFiles {
     /// Hints that `hash` is about to be looked up, so that the slots of all files come at once.
     pub fn expect(&self, hash: u32) {
         let at = self.geometry.slot_at(self.geometry.slot_of(hash));
-        self.readers
-            .lock()
-            .iter()
-            .for_each(|reader| reader.1.probes.expect(at, SLOT_BYTES as usize));
+        let Some(readers) = self.readers.try_lock() else { return };
+        readers.iter().for_each(|reader| reader.1.probes.expect(at, SLOT_BYTES as usize));
     }
 
     /// The entries of `file` that may have `hash`, from entry `resume` on or else from the newest.

@@ -8,7 +8,7 @@ use super::engine::{Engine, Fault, Reading};
 use super::{Store, StoredMessage};
 use crate::commit_log::{Rules, Scan, Source, Step};
 use crate::error::{Error, Result};
-use crate::format::record::{Flaw, Record};
+use crate::format::record::{Flaw, PREFIX_BYTES};
 use crate::position::{LogOffset, MessageId};
 use crate::sync::Ordering;
 
@@ -39,7 +39,20 @@ pub(super) struct Windows<'a> {
     bytes: Bytes,
 }
 
+impl Windows<'_> {
+    /// Bytes of the current window. Taking all of it saves the allocation that sharing it needs.
+    #[inline]
+    fn take(&mut self, at: u64, len: usize) -> Bytes {
+        let start = (at - self.start) as usize;
+        match len == self.bytes.len() {
+            true => std::mem::take(&mut self.bytes),
+            false => self.bytes.slice(start..start + len),
+        }
+    }
+}
+
 impl Source for Windows<'_> {
+    #[inline]
     fn bytes(&mut self, at: u64, len: usize) -> Result<Option<&[u8]>> {
         if at < self.start || at + len as u64 > self.start + self.bytes.len() as u64 {
             let limit = self.reading.log_end().min(self.reading.shelf.segments.end_of(at));
@@ -47,8 +60,14 @@ impl Source for Windows<'_> {
                 return Ok(None);
             }
             let window = at..limit.min(at + self.window_bytes.max(len as u64));
-            let fetched = self.reading.fetch::<()>(&[window], |_, _, _, _| ())?;
-            self.bytes = fetched.expect("it may block").0;
+            // A scan asks for each record's prefix first.
+            let is_lookup = len == PREFIX_BYTES && window.end - at <= GUESSED_WINDOW_BYTES_MAX;
+            self.bytes = match is_lookup.then(|| self.reading.probe(at)).flatten() {
+                Some(record) => record,
+                None => {
+                    self.reading.fetch::<()>(&[window], |_, _, _, _| ())?.expect("it may block").0
+                }
+            };
             self.start = at;
         }
         Ok(Some(&self.bytes[(at - self.start) as usize..][..len]))
@@ -69,25 +88,22 @@ impl<'a> Reading<'a> {
         Scan::new(&self.shelf.segments, windows, range, Rules::Stored)
     }
 
-    fn is_deleted(&self, record: &Record<'_>) -> bool {
-        self.shelf.derived.lock().queues.is_deleted(record.topic(), record.log_offset())
-    }
-
-    /// The message at `log_offset`, if it is mapped and sound. Otherwise a scan says what is there.
-    #[inline]
-    fn mapped_message(&self, log_offset: u64) -> Option<StoredMessage> {
-        let (bytes, check) = (self.probe(log_offset)?, self.shelf.segments.check_for(log_offset));
-        let record = Record::parse(&bytes, log_offset, check).ok();
-        let layout = record.filter(|record| !self.is_deleted(record))?.layout;
-        Some(StoredMessage::new(bytes, layout))
-    }
-
     /// The scan's next message that does not belong to a deleted topic. Its body is as stored.
     pub(super) fn next_message(&self, scan: &mut Scan<'_, Windows<'_>>) -> Result<Next> {
         loop {
             let (at, size, layout) = match scan.step()? {
-                Step::Record(record) if self.is_deleted(&record) => continue,
-                Step::Record(record) => (record.log_offset(), record.bytes.len(), record.layout),
+                Step::Record(record) => {
+                    if self
+                        .shelf
+                        .derived
+                        .lock()
+                        .queues
+                        .is_deleted(record.topic(), record.log_offset())
+                    {
+                        continue;
+                    }
+                    (record.log_offset(), record.bytes.len(), record.layout)
+                }
                 Step::End => return Ok(Next::End),
                 Step::Flaw(flaw) => {
                     let damage = self.shelf.segments.damaged(scan.position(), flaw);
@@ -95,11 +111,7 @@ impl<'a> Reading<'a> {
                     return if is_record { Err(damage) } else { Ok(Next::NoRecord(damage)) };
                 }
             };
-            let start = (at - scan.source.start) as usize;
-            return Ok(Next::Message(StoredMessage::new(
-                scan.source.bytes.slice(start..start + size),
-                layout,
-            )));
+            return Ok(Next::Message(StoredMessage::new(scan.source.take(at, size), layout)));
         }
     }
 
@@ -115,10 +127,7 @@ impl<'a> Reading<'a> {
             0 => RECORD_WINDOW_BYTES,
             _ => (usual_bytes + usual_bytes / 4).min(GUESSED_WINDOW_BYTES_MAX),
         };
-        let next = match self.mapped_message(log_offset) {
-            Some(message) => Next::Message(message),
-            None => self.next_message(&mut self.scan(log_offset..log_offset + 1, window_bytes))?,
-        };
+        let next = self.next_message(&mut self.scan(log_offset..log_offset + 1, window_bytes))?;
         if let Next::Message(message) = &next {
             usual.store(message.weight().max(usual_bytes - usual_bytes / 16), Ordering::Relaxed);
         }

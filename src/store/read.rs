@@ -173,7 +173,8 @@ impl Reading<'_> {
         };
         let mut readable = shelf.segments.start()..self.log_end();
         let expected = entries.len().min(request.max_messages);
-        let (mut wanted, mut places) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
+        let (mut wanted, mut wanted_offsets) =
+            (Vec::with_capacity(expected), Vec::with_capacity(expected));
         let mut wanted_bytes = 0;
         let mut examined = offsets.start;
         let mut has_room = !entries.is_empty();
@@ -195,12 +196,12 @@ impl Reading<'_> {
                         break;
                     }
                     wanted.push(entry.log_offset()..entry.end());
-                    places.push(examined);
+                    wanted_offsets.push(examined);
                 }
             }
             examined += 1;
         }
-        let all_fit = self.read_records(request, &wanted, &places, batch, bytes_left)?;
+        let all_fit = self.read_records(request, &wanted, &wanted_offsets, batch, bytes_left)?;
         if all_fit == Some(true) {
             batch.next = examined.into();
         }
@@ -218,9 +219,9 @@ impl Reading<'_> {
         bytes_left: &mut u64,
     ) -> Result<Option<bool>, Fault> {
         let (shelf, segments, key) = (self.shelf, &*self.shelf.segments, &request.from.key);
+        let mut all_are_ready = request.tags.takes_all();
         // All that looks at a record's bytes happens here, while they are in the processor's cache.
         // Returning the result would pass it through the stack, which costs as much as the checksum.
-        let mut all_are_ready = request.tags.takes_all();
         let parse = |notes: &mut Vec<Parsed>, at, place, bytes: &[u8]| match Record::parse(
             bytes,
             at,
@@ -250,8 +251,9 @@ impl Reading<'_> {
         if all_are_ready && record_bytes <= *bytes_left {
             *bytes_left -= record_bytes;
             batch.messages.extend(
-                records
-                    .map(|(bytes, layout)| StoredMessage::new(bytes, layout.unwrap_or_default())),
+                records.map(|(bytes, layout)| {
+                    StoredMessage::new(bytes, layout.expect("all are ready"))
+                }),
             );
             return Ok(Some(true));
         }

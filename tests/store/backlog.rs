@@ -56,14 +56,17 @@ fn drain(store: &Store, queues: &[usize], mut between: impl FnMut()) -> Result<(
     Ok(())
 }
 
+/// One of the kernel's counts of this thread's I/O.
+fn io_count(name: &str) -> u64 {
+    let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+    let count = counts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    count.unwrap().parse().unwrap()
+}
+
 /// Whether the page cache has most of a file's first stretch. It finds out by reading that, with the
 /// kernel counting what this thread takes from the device, and then leaves the file cold.
 fn is_cached(path: &Path) -> bool {
-    let device_bytes = || {
-        let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
-        let count = counts.lines().find_map(|line| line.strip_prefix("read_bytes: "));
-        count.unwrap().parse::<u64>().unwrap()
-    };
+    let device_bytes = || io_count("read_bytes");
     let (mut file, before) = (File::open(path).unwrap(), device_bytes());
     fadvise(&file, 0, None, Advice::Random).unwrap();
     file.read_exact(&mut vec![0; 2 * MIB as usize]).unwrap();
@@ -163,13 +166,21 @@ fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() 
             assert_eq!(message.body(), long_body(number));
         }
         assert_eq!(is_mapped(), maps);
+        let before = io_count("syscr");
+        for receipt in &receipts[..200] {
+            assert_eq!(store.read_log(receipt.log_offset, 2, MIB).unwrap().messages.len(), 2);
+        }
+        assert_eq!(io_count("syscr") - before < 200, maps, "mapped records need no read call");
         if maps {
             flip_bit(segment, receipts[7].log_offset.0 + 500);
             assert!(matches!(store.find_id(receipts[7].id()), Err(Error::Damaged { .. })));
             for size_byte in 0..4 {
                 let damaged = receipts[10 + size_byte];
                 flip_bit(segment, damaged.log_offset.0 + size_byte as u64);
-                assert!(!matches!(store.find_id(damaged.id()), Ok(Some(_))));
+                assert!(matches!(
+                    store.find_id(damaged.id()),
+                    Ok(None) | Err(Error::Damaged { .. })
+                ));
             }
             store.delete_topic("t").unwrap();
             assert!(store.find_id(receipts[8].id()).unwrap().is_none() && is_mapped());

@@ -36,7 +36,7 @@ pub trait Recent {
     fn copy(&self, at: u64, to: &mut [u8]);
 }
 
-/// One buffer that holds all records of a fetch, and what was noted of each.
+/// One buffer that holds all records of a fetch, and what was noted of each. A lone record fills it.
 pub type Fetched<T> = (Bytes, Vec<T>);
 
 pub struct Backlog {
@@ -82,7 +82,7 @@ impl Backlog {
     /// Fetches `wanted`, and shows `check` each one's log offset, place in the buffer and bytes. The
     /// ranges are in rising order, each inside one segment and below the end of `recent`. Memory is
     /// copied and `recent` dropped before the disk is touched. Without `may_block` the answer is `None`
-    /// if it would have to be.
+    /// if it would have to be. If a copy fails partway, `check` starts again with empty notes.
     #[inline]
     pub fn fetch<T>(
         &self,

@@ -6,14 +6,13 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::commit_log::mapped::total_bytes;
-use crate::io::{prefetch, prefetch_run};
+use crate::io::{PREFETCHED_BYTES_MAX, prefetch, prefetch_run};
 
 /// How many records ahead the processor is asked for all lines, and for the first one, which has
 /// its address translated.
 const NEAR_RECORDS: usize = 4;
 const FAR_RECORDS: usize = 8;
-/// The hardware follows a record by itself past twice this.
-const HALF_BYTES_MAX: usize = 768;
+const HALF_BYTES_MAX: usize = PREFETCHED_BYTES_MAX / 2;
 
 pub struct Packing<'a> {
     wanted: &'a [Range<u64>],

@@ -138,7 +138,7 @@ fn header_layout(sys_flag: u32) -> (usize, usize) {
 }
 
 /// Where the variable parts of a checked record lie.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Layout {
     stored_ms_at: u8,
     body_at: u8,
