@@ -7,9 +7,11 @@ use crate::error::Result;
 use crate::io::Pinned;
 
 impl Log {
-    /// What lies before this is durable and has left the tail buffer.
+    /// What lies before this is durable, and not for the tail buffer to serve.
     pub fn settled_end(&self) -> u64 {
-        self.mark(Mark::Durable).saturating_sub(self.limits.tail_bytes)
+        // A slave's log can have shrunk since it was opened.
+        let durable = self.mark(Mark::Durable);
+        durable.saturating_sub(self.limits.tail_bytes).max(self.opened_at.min(durable))
     }
 
     /// The visible bytes from about `from` on, as far as they are in memory. That always includes

@@ -214,7 +214,8 @@ impl Engine {
                 request,
                 hash,
                 cursor: request.cursor,
-                messages: Vec::new(),
+                // Allocating now is free, since the slots are on their way.
+                messages: Vec::with_capacity(1),
                 bytes: 0,
             };
             let (unindexed, files) = search.in_memory()?;

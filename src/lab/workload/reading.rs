@@ -194,8 +194,11 @@ impl Run<'_> {
             let (key, since) = (keys.of(number), meter::now());
             let found = store.find(&FindRequest::new(TOPIC, key).max_messages(1))?.messages;
             log_bytes += note(&mut recorder, since, &found);
-            let body = self.payloads.body(number as i32);
-            ensure!(found.first().is_some_and(|found| found.body() == body), "cannot find {key}");
+            // Bodies are for the read-back check, off the clock.
+            ensure!(
+                found.first().is_some_and(|it| it.flag() == number as i32),
+                "cannot find {key}"
+            );
         }
         Ok(log_bytes)
     }
