@@ -1,6 +1,6 @@
 # docs/install.md says how to run this, and why it is slower unless seccomp allows io_uring.
 
-FROM rust:1-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY . .
 RUN cargo install --locked --path . --root /usr/local

@@ -23,7 +23,7 @@ use crate::sync::MutexGuard;
 /// A thread appends about this much from the line before it goes back to its own work.
 const TURN_BYTES: u64 = 1 << 20;
 
-pub type Placements = SmallVec<[Placement; 1]>;
+pub type Placements = SmallVec<Placement, 1>;
 
 /// A place in the line.
 #[derive(Debug)]
@@ -194,7 +194,7 @@ impl Log {
             }
             let waiting = state.admission.line.get_mut(&ticket).expect("still first");
             waiting.done += placed.len();
-            waiting.placed.extend_from_slice(&placed);
+            waiting.placed.extend_from_slice_copy(&placed);
             to_encode.extend(claim.map(|claim| (claim, messages, done, placed)));
             match stop {
                 Some(Stop::NoRoom) => break,
@@ -245,5 +245,5 @@ impl Log {
 
 fn flush_now(state: &mut State) -> Placements {
     state.flush_claimed();
-    Placements::from_buf([Placement { log_offset: state.flush_to, ..Placement::default() }])
+    Placements::from([Placement { log_offset: state.flush_to, ..Placement::default() }])
 }

@@ -194,9 +194,8 @@ impl Commit {
     pub fn wrote(&mut self, end: u64) {
         let write = self.writes.iter_mut().find(|write| write.end == end);
         write.expect("a write completes once").done = true;
-        while let Some(write) = self.writes.front().filter(|write| write.done) {
+        while let Some(write) = self.writes.pop_front_if(|write| write.done) {
             self.written = write.end;
-            self.writes.pop_front();
         }
         if self.limits.durable_writes && self.written > self.synced {
             self.synced_to(self.written);
@@ -209,9 +208,8 @@ impl Commit {
         self.syncing = None;
         self.commit_bytes = (7 * self.commit_bytes + (end - self.synced)) / 8;
         self.synced = end;
-        while let Some(&boundary) = self.boundaries.front().filter(|&&boundary| boundary <= end) {
+        while let Some(boundary) = self.boundaries.pop_front_if(|boundary| *boundary <= end) {
             self.durable = boundary;
-            self.boundaries.pop_front();
         }
     }
 }

@@ -59,7 +59,7 @@ pub struct LogStart {
     pub live_page: LivePage,
 }
 
-pub(super) type Wakers = SmallVec<[Waker; 4]>;
+pub(super) type Wakers = SmallVec<Waker, 4>;
 
 pub(super) struct State {
     pub tail: Tail,

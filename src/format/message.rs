@@ -58,7 +58,7 @@ pub struct Message<'a> {
     pub(crate) queue: u32,
     body: Body<'a>,
     /// Whole pairs, in stored form.
-    pub(crate) properties: SmallVec<[u8; 64]>,
+    pub(crate) properties: SmallVec<u8, 64>,
     /// Where the `KEYS` pair has its closing byte, or 0.
     keys_end: usize,
     pub(crate) flag: i32,
@@ -109,7 +109,7 @@ impl<'a> Message<'a> {
             self.push_pair(properties::KEYS, key);
         } else if self.accepts(properties::KEYS, key) {
             self.properties.insert(self.keys_end, b' ');
-            self.properties.insert_from_slice(self.keys_end + 1, key.as_bytes());
+            self.properties.insert_from_slice_copy(self.keys_end + 1, key.as_bytes());
             self.keys_end += 1 + key.len();
         }
         self
@@ -146,7 +146,7 @@ impl<'a> Message<'a> {
         }
         let unclosed = encoded.strip_suffix(&[PAIR_END]).unwrap_or(encoded);
         if end - start == unclosed.len() + 1 {
-            self.properties.extend_from_slice(unclosed);
+            self.properties.extend_from_slice_copy(unclosed);
             self.properties.push(PAIR_END);
             self.keys_end = keys_end;
             return self;
@@ -292,9 +292,9 @@ impl<'a> Message<'a> {
 
     #[inline]
     fn push_bytes(&mut self, name: &[u8], value: &[u8]) {
-        self.properties.extend_from_slice(name);
+        self.properties.extend_from_slice_copy(name);
         self.properties.push(NAME_END);
-        self.properties.extend_from_slice(value);
+        self.properties.extend_from_slice_copy(value);
         if name == properties::KEYS.as_bytes() {
             self.keys_end = self.properties.len();
         }

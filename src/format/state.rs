@@ -149,7 +149,7 @@ pub enum Unreadable {
 }
 
 pub fn encode_frame(value: &impl Serialize) -> Vec<u8> {
-    let payload = postcard::to_stdvec(value).expect("plain structs serialise");
+    let payload = postcard::to_vec(value).expect("plain structs serialise");
     let mut frame = MAGIC.to_vec();
     frame.put_u32(FORMAT_VERSION);
     frame.put_u32(payload.len() as u32);

@@ -176,11 +176,11 @@ fn file_seeds(prefixes: &[&str]) -> Vec<Vec<u8>> {
 
 /// A frame's payload, also with each number in turn at a limit: mutation rarely makes a long varint.
 fn frame_seeds(read: Result<Option<impl Serialize>>) -> Vec<Vec<u8>> {
-    let payload = postcard::to_stdvec(&read.unwrap().unwrap()).unwrap();
+    let payload = postcard::to_vec(&read.unwrap().unwrap()).unwrap();
     let mut seeds: Vec<_> = (0..ANY_SIZE).map(|flags| [&[flags], &payload[..]].concat()).collect();
     let numbers: Vec<_> = payload.split_inclusive(|&byte| byte < 0x80).collect();
     for limit in [0, i32::MAX as u64 / 20 * 20, u32::MAX.into(), 1 << 57, u64::MAX] {
-        let limit = postcard::to_stdvec(&limit).unwrap();
+        let limit = postcard::to_vec(&limit).unwrap();
         seeds.extend((0..numbers.len()).map(|at| {
             [&[&[KILLED][..]], &numbers[..at], &[&limit], &numbers[at + 1..]].concat().concat()
         }));

@@ -43,16 +43,14 @@ pub fn wall_ms() -> i64 {
 /// The cycle counter, if it runs at one rate through all power states.
 #[cfg(target_arch = "x86_64")]
 #[inline]
-#[allow(unused_unsafe, reason = "newer compilers take `__cpuid` to be safe")]
 fn cycles() -> Option<u64> {
     use std::arch::x86_64::{__cpuid, _rdtsc};
     const POWER_LEAF: u32 = 0x8000_0007;
     const INVARIANT_COUNTER: u32 = 1 << 8;
-    // SAFETY: every x86-64 CPU has this instruction, and it touches no memory.
-    static IS_INVARIANT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| unsafe {
+    static IS_INVARIANT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
         __cpuid(0x8000_0000).eax >= POWER_LEAF && __cpuid(POWER_LEAF).edx & INVARIANT_COUNTER != 0
     });
-    // SAFETY: the same holds for this one.
+    // SAFETY: every x86-64 CPU has this instruction, and it touches no memory.
     IS_INVARIANT.then(|| unsafe { _rdtsc() })
 }
 

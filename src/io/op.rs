@@ -47,7 +47,7 @@ impl Source {
     }
 
     /// All but the first `skip` bytes, in parts that are not empty.
-    pub fn after(&self, mut skip: usize) -> SmallVec<[IoSlice<'_>; 3]> {
+    pub fn after(&self, mut skip: usize) -> SmallVec<IoSlice<'_>, 3> {
         let rest = self.parts().into_iter().map(|part| {
             let (skipped, rest) = part.split_at(skip.min(part.len()));
             skip -= skipped.len();

@@ -190,8 +190,8 @@ impl Driver for UringDriver {
         done: &mut Vec<(Op, io::Result<usize>)>,
     ) -> io::Result<()> {
         // The ring would hand a sync to a kernel thread, and its completion back.
-        if self.queued.front().is_some_and(|op| op.is_alone) {
-            done.extend(self.queued.pop_front().map(Op::attempted));
+        if let Some(op) = self.queued.pop_front_if(|op| op.is_alone) {
+            done.push(op.attempted());
             return Ok(());
         }
         self.fill_ring();

@@ -14,7 +14,7 @@ const COPIED_BYTES_MAX: usize = 64 << 10;
 /// More messages than this gain nothing by going together.
 pub const AT_ONCE: usize = LANES_MAX;
 /// One for each message.
-pub type Several<T> = SmallVec<[T; AT_ONCE]>;
+pub type Several<T> = SmallVec<T, AT_ONCE>;
 pub type Mac = [u8; size_of::<State>()];
 
 /// Both hashes, after the block that the secret makes for each.

@@ -40,7 +40,7 @@ impl Credentials {
         // A first letter over an index sorts as one number, and decides nearly every comparison.
         let field = |place: u32| &fields[(place & 0xFF_FFFF) as usize];
         let name = |place: u32| field(place).0.as_ref();
-        let mut order = SmallVec::<[u32; 32]>::new();
+        let mut order = SmallVec::<u32, 32>::new();
         for (index, (name, _)) in (0..).zip(fields).filter(|it| is_signed(it.1.0.as_ref())) {
             order.push(u32::from(name.as_ref().bytes().next().unwrap_or(0)) << 24 | index);
         }

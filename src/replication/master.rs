@@ -138,8 +138,7 @@ impl Hub {
         if ends.back().is_none_or(|last| last.1 < end) {
             ends.push_back((Instant::now(), end));
         }
-        while let Some(&(_, end)) = ends.front().filter(|first| first.0.elapsed() >= timeout) {
-            ends.pop_front();
+        while let Some((_, end)) = ends.pop_front_if(|first| first.0.elapsed() >= timeout) {
             self.expire(end);
         }
     }

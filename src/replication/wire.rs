@@ -134,7 +134,7 @@ impl<'a> Frame<'a> {
 }
 
 pub fn encode(handshake: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(handshake).expect("plain structs serialise")
+    postcard::to_vec(handshake).expect("plain structs serialise")
 }
 
 pub fn parse(bytes: &[u8], dialect: Dialect) -> Result<Parsed<'_>, Garbled> {

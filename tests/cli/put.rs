@@ -12,7 +12,7 @@ fn lines_come_back_byte_for_byte_from_a_file_and_from_a_pipe() {
     let scratch = Scratch::new();
     let mut random = fastrand::Rng::with_seed(1);
     let mut input = b"\xef\xbb\xbf\n\ncr\r\n\0\n\xff\xfe\n".to_vec();
-    input.extend((0..1_500_000).map(|_| random.u8(..)).chain([b'\n']));
+    input.extend((0..1_500_000).map(|_| random.u8(..)).chain(*b"\n"));
     scratch.write("input", &input);
     scratch.run("put store -t file input").ok();
     scratch.feed("put store -t pipe - --set compression=lz4", &input).ok();

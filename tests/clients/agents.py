@@ -9,13 +9,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jvm
 
 Json = dict[str, Any]
-P = ParamSpec("P")
-T = TypeVar("T")
 
 NEW, OLD, GO = "5.5.1", "4.9.8", "go"
 JAVA = (NEW, OLD)
@@ -37,7 +35,7 @@ class Refused(Exception):
         self.code: int = reply["code"]
 
 
-def wait_for(what: str, probe: Callable[[], T | None]) -> T:
+def wait_for[T](what: str, probe: Callable[[], T | None]) -> T:
     """Returns the first true result. A refusal counts as not yet."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     last: object = None
@@ -51,7 +49,7 @@ def wait_for(what: str, probe: Callable[[], T | None]) -> T:
     raise AssertionError(f"waited in vain for {what}" + (f": {last}" if last else ""))
 
 
-def refusal_of(action: Callable[P, object], *operands: P.args, **options: P.kwargs) -> Refused:
+def refusal_of[**P](action: Callable[P, object], *operands: P.args, **options: P.kwargs) -> Refused:
     try:
         result = action(*operands, **options)
     except Refused as refusal:
@@ -108,7 +106,7 @@ class Agent:
             raise Refused(line_back)
         return line_back.get("result")
 
-    def open(self, kind: str, options: Json) -> "Handle":
+    def open(self, kind: str, options: Json) -> Handle:
         name = f"{kind}-{self.client.replace('.', '')}-{next(self._numbers)}"
         handle = self._handles[name] = Handle(self, name, options)
         handle.call(kind)

@@ -33,8 +33,7 @@ def command(
         "java",
         "-XX:-UsePerfData",
         *tuning,
-        *(f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.nio", "sun.nio.ch")),
-        "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+        f"@{SUITE.parent}/java/rocketmq.options",
         *(f"-D{name}={value}" for name, value in properties.items()),
         *("-cp", f"{built}/classes:{built}/lib/*", f"ringstore.clients.{program}"),
     ]

@@ -19,7 +19,7 @@ class Load:
         self._threads = [threading.Thread(target=self._send) for _ in range(THREADS)]
         self.acknowledged: list[tuple[Json, Json]] = []
 
-    def __enter__(self) -> "Load":
+    def __enter__(self) -> Load:
         for thread in self._threads:
             thread.start()
         return self

@@ -134,7 +134,7 @@ class Scene:
 Play = Callable[[Scene], None]
 
 
-CASES: dict[str, tuple[Play, "Case"]] = {}
+CASES: dict[str, tuple[Play, Case]] = {}
 
 
 @dataclass(frozen=True)

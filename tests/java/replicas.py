@@ -30,7 +30,7 @@ def as_master(driver: Driver, port: int) -> Driver:
 
 
 @contextmanager
-def killed_after(command: list[str], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def killed_after(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     pipe = subprocess.PIPE
     with (
         log.open("ab") as errors,

@@ -36,7 +36,7 @@ def setting(driver: Driver, *pairs: str) -> Driver:
     return replace(driver, options=(*driver.options, *words))
 
 
-def attempt(driver: Driver, name: str) -> "subprocess.CompletedProcess[bytes]":
+def attempt(driver: Driver, name: str) -> subprocess.CompletedProcess[bytes]:
     """Runs a command that may fail, with no input."""
     return subprocess.run(driver.command(name), input=b"", capture_output=True, check=False)
 
@@ -90,7 +90,7 @@ class Swap:
         self.acknowledged += zip(messages, receipts, strict=not kill)
 
     @contextmanager
-    def live(self, writer: Driver) -> Iterator["Live"]:
+    def live(self, writer: Driver) -> Iterator[Live]:
         pipe = subprocess.PIPE
         with subprocess.Popen(writer.command("put"), stdin=pipe, stdout=pipe) as process:
             yield Live(self, writer, process)
@@ -173,7 +173,7 @@ class Live:
 
     swap: Swap
     writer: Driver
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
 
     def put(self, count: int) -> None:
         assert self.process.stdin and self.process.stdout

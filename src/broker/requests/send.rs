@@ -197,11 +197,11 @@ enum InFlight {
 }
 
 /// The reply code of messages that are in this broker's log, and their receipts.
-type Stored = (i32, SmallVec<[Receipt; 1]>);
+type Stored = (i32, SmallVec<Receipt, 1>);
 
 /// Takes a put that no slave has confirmed for what it is: stored.
 #[inline]
-pub fn stored<R: Into<SmallVec<[Receipt; 1]>>>(outcome: Result<R, Error>) -> Result<Stored, Error> {
+pub fn stored<R: Into<SmallVec<Receipt, 1>>>(outcome: Result<R, Error>) -> Result<Stored, Error> {
     match outcome {
         Ok(receipts) => Ok((SUCCESS, receipts.into())),
         Err(Error::NoSlave { receipts }) => Ok((SLAVE_NOT_AVAILABLE, receipts.into())),

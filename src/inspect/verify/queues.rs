@@ -242,7 +242,7 @@ impl Reader<'_> {
                     // Files of expired entries may go. The last tells RocketMQ the next offset.
                     let has_expired =
                         track.seen.is_none() && log_start > 0 && offsets.end < filed.end;
-                    Some(*error).filter(|_| !has_expired)
+                    (!has_expired).then_some(*error)
                 }
             };
             match error {

@@ -67,7 +67,7 @@ impl<'a> Link<'a> {
         let mut writer = FrameWriter::new(&mut self.output, encoding, (code, opaque, 0), "");
         fields.iter().for_each(|(name, value)| writer.text(name, value));
         if let Some(credentials) = &self.broker.credentials {
-            let mut signed = SmallVec::<[_; 16]>::from_slice(fields);
+            let mut signed = SmallVec::<_, 16>::from(fields);
             signed.push((ACCESS_KEY, &credentials.access_key));
             credentials.start(&mut self.macs, (&signed, body), |_| true);
             writer.text(ACCESS_KEY, &credentials.access_key);

@@ -9,7 +9,7 @@
   <properties>
     <rocketmq.version>5.5.1</rocketmq.version>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <maven.compiler.release>17</maven.compiler.release>
+    <maven.compiler.release>25</maven.compiler.release>
     <outputDirectory>${project.build.directory}/lib</outputDirectory>
     <checkstyle.config.location>${project.basedir}/../../java/checkstyle.xml</checkstyle.config.location>
     <checkstyle.consoleOutput>true</checkstyle.consoleOutput>
@@ -24,7 +24,7 @@
     <dependency>
       <groupId>com.google.code.gson</groupId>
       <artifactId>gson</artifactId>
-      <version>2.10.1</version>
+      <version>2.15.0</version>
     </dependency>
   </dependencies>
 
@@ -73,7 +73,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.13.0</version>
+        <version>3.16.0</version>
         <configuration>
           <compileSourceRoots>
             <root>${project.basedir}/src/main/java</root>
@@ -88,7 +88,7 @@
       </plugin>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>3.6.1</version>
+        <version>3.11.0</version>
       </plugin>
       <plugin>
         <artifactId>maven-checkstyle-plugin</artifactId>
@@ -102,7 +102,7 @@
           <dependency>
             <groupId>com.puppycrawl.tools</groupId>
             <artifactId>checkstyle</artifactId>
-            <version>10.21.1</version>
+            <version>14.4.0</version>
           </dependency>
         </dependencies>
       </plugin>
