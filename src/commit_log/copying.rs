@@ -9,6 +9,7 @@ use super::log::{Log, State, Wakers};
 use super::{Marks, Overlay, Stream, floor};
 use crate::error::{Error, Result};
 use crate::format::record::Flaw;
+use crate::sync::Ordering;
 
 /// An end of the log. Each is a record boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +112,9 @@ impl Log {
     pub fn restart(&self, end: u64, partial_block: &[u8]) {
         let mut state = self.lock();
         assert!(state.commit.is_idle() && state.marks.durable == state.tail.claimed());
-        state.tail.restart(end - partial_block.len() as u64, partial_block);
+        let start = end - partial_block.len() as u64;
+        state.tail.restart(start, partial_block);
+        self.tail_began_at.store(start, Ordering::Relaxed);
         state.commit = Commit::new(self.limits, end);
         state.segments.clear();
         state.prepared_end = self.segments.start_of(end);

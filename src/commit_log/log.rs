@@ -117,8 +117,8 @@ pub struct Log {
     pub(super) segments: Arc<Segments>,
     pub(super) settings: Arc<Settings>,
     pub(super) limits: Limits,
-    /// Where the tail buffer began. It has never held anything before that.
-    pub(super) opened_at: u64,
+    /// Where the tail buffer began. It has held nothing before that since.
+    pub(super) tail_began_at: AtomicU64,
     /// Puts are acknowledged from the tail file.
     pub acks_early: bool,
     /// On a `SYNC_MASTER`, what else puts wait for.
@@ -191,7 +191,7 @@ impl Log {
         Self {
             state: Padded(Mutex::new(state)),
             marks: Padded([AtomicU64::new(end), AtomicU64::new(end)]),
-            opened_at: floor(end, block_bytes),
+            tail_began_at: AtomicU64::new(floor(end, block_bytes)),
             acks_early,
             quorum: (settings.role == BrokerRole::SyncMaster).then(Quorum::default),
             segments,

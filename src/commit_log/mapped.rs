@@ -104,7 +104,7 @@ impl Mapped {
     }
 
     /// Counts a look-up of the record at `offset`, of probably `usual_bytes`. If that needs no system
-    /// call, copies as many bytes as the record claims to have, if they end well within its stretch.
+    /// call, copies as many bytes as the record claims to have, if 8 more would still fit its stretch.
     #[inline]
     pub fn probe(
         &self,

@@ -5,13 +5,13 @@ use std::ops::Range;
 use super::{Log, Mark, Recent, Source, floor};
 use crate::error::Result;
 use crate::io::Pinned;
+use crate::sync::Ordering;
 
 impl Log {
     /// What lies before this is durable, and not for the tail buffer to serve.
     pub fn settled_end(&self) -> u64 {
-        // A slave's log can have shrunk since it was opened.
-        let durable = self.mark(Mark::Durable);
-        durable.saturating_sub(self.limits.tail_bytes).max(self.opened_at.min(durable))
+        let lapped = self.mark(Mark::Durable).saturating_sub(self.limits.tail_bytes);
+        lapped.max(self.tail_began_at.load(Ordering::Relaxed))
     }
 
     /// The visible bytes from about `from` on, as far as they are in memory. That always includes

@@ -68,6 +68,8 @@ fn move_end(
         shelf.queue_files.write(&expired, &[])?;
         shelf.queue_files.trim(&table.queues)?;
         lower_marks(writer, &mut keeper, low)?;
+        // The kernel keeps pages that are mapped, and the page cache must not hold the new tail.
+        shelf.close_readers();
         change_log()?;
         shelf.close_readers();
         resume(writer, &mut checkpointer)

@@ -157,8 +157,9 @@ fn busy_look_ups_are_mapped_and_still_find_damage_and_let_expired_segments_go() 
     let is_mapped =
         || fs::read_to_string("/proc/self/maps").unwrap().contains(segment.to_str().unwrap());
     for maps in [false, true] {
-        let small_tail = settings().memory_budget(MIB).max_message_bytes(MIB);
-        let store = Store::open(&dir, small_tail.mapped_reads(maps)).unwrap();
+        // It could hold nearly all of this log, but starts empty.
+        let long_tail = settings().memory_budget(128 * MIB);
+        let store = Store::open(&dir, long_tail.mapped_reads(maps)).unwrap();
         fs::read(segment).unwrap();
         // Some of these end in another stretch than they start in.
         for number in (0..3600).map(|round| round % 1200) {
