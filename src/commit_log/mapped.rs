@@ -16,7 +16,8 @@ use crate::io::MappedFile;
 use crate::read_ahead::{Loader, Probes, STRETCH_BYTES};
 use crate::sync::Mutex;
 
-/// A huge page must not reach into blocks that are still being written.
+/// A huge page that look-ups load, and what the kernel reads ahead of it, must not reach into blocks
+/// that are still being written.
 const TAIL_MARGIN_BYTES: u64 = 16 << 20;
 /// Mapping a page costs little, but not so little that records further apart than this gain by it.
 const SPACING_BYTES_MAX: u64 = 40 << 10;
@@ -57,7 +58,8 @@ impl Mapped {
     pub fn suits(wanted: &[Range<u64>], settled_end: u64) -> bool {
         let [first, .., last] = wanted else { return false };
         wanted.len() >= SCAN_RECORDS_MIN
-            && last.end + TAIL_MARGIN_BYTES <= settled_end
+            // Stretches are mapped whole, once they are loaded.
+            && last.end + STRETCH_BYTES <= settled_end
             && last.end - first.start
                 <= total_bytes(wanted) + wanted.len() as u64 * SPACING_BYTES_MAX
     }
@@ -103,14 +105,23 @@ impl Mapped {
         Some(segment)
     }
 
-    /// Counts a look-up of the record at `offset`, of probably `usual_bytes`. If that needs no system
+    /// Hints that `len` bytes at `offset`, in the segment at `start`, are about to be probed.
+    #[inline]
+    pub fn expect(&self, start: u64, offset: u64, len: usize) {
+        let Some(probed) = self.probed.try_lock() else { return };
+        if let Some((_, probes)) = probed.iter().find(|segment| segment.0 == start) {
+            probes.expect(offset - start, len);
+        }
+    }
+
+    /// Counts a look-up of the record at `offset`. If that needs no system
     /// call, copies as many bytes as the record claims to have, if 8 more would still fit its stretch.
     #[inline]
     pub fn probe(
         &self,
         segments: &Segments,
         loader: &Loader,
-        (offset, usual_bytes): (u64, usize),
+        offset: u64,
         settled_end: u64,
     ) -> Option<Vec<u8>> {
         if offset + STRETCH_BYTES + TAIL_MARGIN_BYTES > settled_end {
@@ -118,7 +129,6 @@ impl Mapped {
         }
         let start = segments.start_of(offset);
         let (probes, at) = (self.probes_of(segments, start)?, offset - start);
-        probes.expect(at, usual_bytes);
         let now = segments.files.disk.coarse_now();
         let mapped = probes.mapped(at, (loader, now), || segments.reader(start).ok());
         let (mapping, room) = mapped.filter(|mapped| mapped.1 >= PREFIX_BYTES)?;

@@ -62,7 +62,7 @@ impl<'a, S: Source> Scan<'a, S> {
     }
 
     /// The next record, past any blank marker.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) -> Result<Step<'_>> {
         match self.next_size()? {
             Ok(size) => {

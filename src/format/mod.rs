@@ -19,7 +19,13 @@ pub mod tags;
 pub fn java_hash(hash: i32, text: &[u8]) -> i32 {
     let mix = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(i32::from(unit));
     if text.is_ascii() {
-        text.iter().copied().map(u16::from).fold(hash, mix)
+        // Four at a time, so that few products wait for each other.
+        let (fours, rest) = text.as_chunks::<4>();
+        let mix_four = |hash: i32, four: &[u8; 4]| {
+            hash.wrapping_mul(31_i32.pow(4))
+                .wrapping_add(four.map(u16::from).into_iter().fold(0, mix))
+        };
+        rest.iter().copied().map(u16::from).fold(fours.iter().fold(hash, mix_four), mix)
     } else {
         String::from_utf8_lossy(text).encode_utf16().fold(hash, mix)
     }

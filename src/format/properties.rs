@@ -136,10 +136,17 @@ fn is_crc(property: &[u8; CRC_BYTES]) -> bool {
 }
 
 /// The number in a whole CRC property.
-#[inline]
+#[inline(always)]
 pub fn crc_in(property: &[u8; CRC_BYTES]) -> Option<u64> {
-    let append = |number, digit: &u8| 10 * number + u64::from(digit - b'0');
-    is_crc(property).then(|| property[CRC_DIGITS].iter().rfold(0, append))
+    let digits =
+        u128::from_le_bytes(*property.last_chunk()?) >> (8 * (CRC_DIGITS.start + 16 - CRC_BYTES));
+    // Neighbours are joined side by side, so that no product waits for more than two others.
+    let join = |lanes: u64, scale: u64, bits: u32, mask: u64| {
+        (lanes & mask) + (lanes >> bits & mask) * scale
+    };
+    let pairs = |digits: u64| join(digits, 10, 8, 0x000F_000F_000F_000F);
+    let low = join(join(pairs(digits as u64), 100, 16, 0x00FF_0000_00FF), 10_000, 32, 0xFFFF);
+    is_crc(property).then(|| low + pairs(u64::from((digits >> 64) as u16)) * 100_000_000)
 }
 
 /// `properties` without a whole CRC property at the end, which dispatch need not parse.
@@ -154,6 +161,17 @@ pub fn without_crc(properties: &[u8]) -> &[u8] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_crc_property_reads_as_its_digits_backwards() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for number in (0..1000).map(|_| random.u64(..10_000_000_000)).chain([0, 9_999_999_999]) {
+            let mut property = BLANK_CRC;
+            property[CRC_DIGITS].copy_from_slice(format!("{number:010}").as_bytes());
+            property[CRC_DIGITS].reverse();
+            assert_eq!(crc_in(&property), Some(number));
+        }
+    }
 
     #[test]
     fn parsing_follows_java() {

@@ -16,6 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::blocking::BlockingDriver;
 use super::lock::{self, FileLock};
+use super::memory::is_counted_as_cached;
 use super::uring::{self, UringDriver};
 use super::{
     Access, DirEntry, Disk, Driver, DriverOptions, File, HUGE_PAGE_BYTES, Holder, MappedFile,
@@ -261,7 +262,10 @@ impl File for LinuxFile {
     }
 
     fn cached_share(&self, range: Range<u64>) -> f64 {
-        // Of another user's file, the kernel may call every page cached.
+        if !range.is_empty() && is_counted_as_cached(&self.file, &range) {
+            return 1.0;
+        }
+        // Of another user's file, `mincore` may call every page cached.
         let user = rustix::process::geteuid();
         if !user.is_root() && !self.file.metadata().is_ok_and(|it| it.uid() == user.as_raw()) {
             return 0.0;

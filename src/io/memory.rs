@@ -3,6 +3,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, BytesMut};
@@ -10,7 +11,7 @@ use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// The hardware follows a longer run of bytes by itself.
-pub const PREFETCHED_BYTES_MAX: usize = 1536;
+const PREFETCHED_BYTES_MAX: usize = 1536;
 
 /// Page-aligned memory, reached only through raw pointers.
 #[derive(Debug)]
@@ -157,6 +158,18 @@ pub fn huge(len: usize) -> BytesMut {
     unsafe { libc::madvise(buffer.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
     buffer.resize(len, 0);
     buffer
+}
+
+/// Whether `cachestat` finds every page of a range that is not empty. It counts a huge page in one
+/// step, but needs Linux 6.5 and may not see through an overlay.
+pub(super) fn is_counted_as_cached(file: &std::fs::File, range: &Range<u64>) -> bool {
+    /// Its number on every architecture but MIPS, where it is refused.
+    const CACHESTAT: libc::c_long = 451;
+    let (asked, mut counts) = ([range.start, range.end - range.start], [0_u64; 5]);
+    // SAFETY: the arrays have the layouts of the call's two structures, and outlive it.
+    let outcome =
+        unsafe { libc::syscall(CACHESTAT, file.as_raw_fd(), &raw const asked, &raw mut counts, 0) };
+    outcome == 0 && counts[0] == asked[1].div_ceil(page_bytes() as u64)
 }
 
 fn page_bytes() -> usize {

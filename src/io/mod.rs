@@ -26,8 +26,7 @@ pub use self::bell::Bell;
 pub use self::files::{Files, Handle};
 pub use self::linux::LinuxDisk;
 pub use self::memory::{
-    HUGE_PAGE_BYTES, MappedFile, Mapping, PREFETCHED_BYTES_MAX, SharedPage, aligned, huge,
-    prefetch, prefetch_run,
+    HUGE_PAGE_BYTES, MappedFile, Mapping, SharedPage, aligned, huge, prefetch, prefetch_run,
 };
 pub use self::op::{Action, Channel, Driver, Op, Source, joined};
 pub use self::tail::{Claim, Pinned, Tail};

@@ -89,6 +89,7 @@ impl<'a> Reading<'a> {
     }
 
     /// The scan's next message that does not belong to a deleted topic. Its body is as stored.
+    #[inline(always)]
     pub(super) fn next_message(&self, scan: &mut Scan<'_, Windows<'_>>) -> Result<Next> {
         loop {
             let (at, size, layout) = match scan.step()? {
@@ -116,10 +117,12 @@ impl<'a> Reading<'a> {
     }
 
     /// The message that starts exactly at `log_offset`.
+    #[inline(always)]
     pub(super) fn message_at(&self, log_offset: u64) -> Result<Next> {
         if !(self.shelf.segments.start()..self.log_end()).contains(&log_offset) {
             return Ok(Next::End);
         }
+        self.shelf.backlog.expect(log_offset);
         // Bytes beyond the record cost a copy, and too few a second read. Sizes tend to repeat.
         let usual = &self.shelf.backlog.usual_record_bytes;
         let usual_bytes = usual.load(Ordering::Relaxed);
@@ -134,6 +137,7 @@ impl<'a> Reading<'a> {
         Ok(next)
     }
 
+    #[inline(always)]
     pub(super) fn expand(&self, message: StoredMessage) -> Result<StoredMessage> {
         message.expand(self.shelf.settings.max_expanded_bytes, &self.shelf.segments)
     }

@@ -32,7 +32,7 @@ impl StoredMessage {
     }
 
     /// Expands a compressed body of at most `limit` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn expand(mut self, limit: u64, segments: &Segments) -> Result<Self> {
         let record = self.view();
         let at = record.log_offset();

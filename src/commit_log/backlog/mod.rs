@@ -68,13 +68,19 @@ impl Backlog {
         &self.stretches.loader
     }
 
+    /// Hints that the record at `offset` is about to be probed.
+    #[inline]
+    pub fn expect(&self, offset: u64) {
+        let usual_bytes = self.usual_record_bytes.load(Ordering::Relaxed) as usize;
+        self.segments.mapped.expect(self.segments.start_of(offset), offset, usual_bytes);
+    }
+
     /// The unchecked record at `offset`, if its part of the log is so busy that it is mapped. The log
     /// before `settled_end` no longer changes.
     #[inline]
     pub fn probe(&self, offset: u64, settled_end: u64) -> Option<Bytes> {
-        let wanted = (offset, self.usual_record_bytes.load(Ordering::Relaxed) as usize);
         let bytes =
-            self.segments.mapped.probe(&self.segments, self.loader(), wanted, settled_end)?;
+            self.segments.mapped.probe(&self.segments, self.loader(), offset, settled_end)?;
         self.records_from_segments.fetch_add(1, Ordering::Relaxed);
         Some(bytes.into())
     }

@@ -6,13 +6,12 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::commit_log::mapped::total_bytes;
-use crate::io::{PREFETCHED_BYTES_MAX, prefetch, prefetch_run};
+use crate::io::{prefetch, prefetch_run};
 
 /// How many records ahead the processor is asked for all lines, and for the first one, which has
 /// its address translated.
 const NEAR_RECORDS: usize = 4;
 const FAR_RECORDS: usize = 8;
-const HALF_BYTES_MAX: usize = PREFETCHED_BYTES_MAX / 2;
 
 pub struct Packing<'a> {
     wanted: &'a [Range<u64>],
@@ -54,18 +53,15 @@ impl<'a> Packing<'a> {
         let in_span = |index: usize| self.wanted.get(index).filter(|range| range.start < span.end);
         let ahead = |index: usize| in_span(index).map_or(0..0, |it| within(it.start, it.end));
         while let Some(range) = in_span(self.whole) {
-            prefetch(address.wrapping_add(ahead(self.whole + FAR_RECORDS).start));
-            // Half of the lines come during the copy, and half during the check.
-            let near = ahead(self.whole + NEAR_RECORDS);
-            let middle = near.start + (near.len() / 2).min(HALF_BYTES_MAX);
-            prefetch_run(address, near.start..middle);
             let (start, place) =
                 (range.start + self.partial_bytes, self.buffer.len() - self.partial_bytes as usize);
             append(&mut self.buffer, within(start, range.end.min(span.end)));
             if range.end > span.end {
                 return self.partial_bytes = span.end - range.start;
             }
-            prefetch_run(address, middle..near.end.min(middle + HALF_BYTES_MAX));
+            // These lines come while the check keeps the processor busy.
+            prefetch(address.wrapping_add(ahead(self.whole + FAR_RECORDS).start));
+            prefetch_run(address, ahead(self.whole + NEAR_RECORDS));
             (self.whole, self.partial_bytes) = (self.whole + 1, 0);
             check(range.start, place, &self.buffer[place..]);
         }
