@@ -117,7 +117,7 @@ pub struct Log {
     pub(super) segments: Arc<Segments>,
     pub(super) settings: Arc<Settings>,
     pub(super) limits: Limits,
-    /// Where the tail buffer began. It has held nothing before that since.
+    /// Where the tail buffer last began. It holds nothing before that.
     pub(super) tail_began_at: AtomicU64,
     /// Puts are acknowledged from the tail file.
     pub acks_early: bool,

@@ -114,8 +114,8 @@ impl Mapped {
         }
     }
 
-    /// Counts a look-up of the record at `offset`. If that needs no system
-    /// call, copies as many bytes as the record claims to have, if 8 more would still fit its stretch.
+    /// Counts a look-up of the record at `offset`. If that needs no system call, copies as many
+    /// bytes as the record claims to have, if 8 more would still fit its stretch.
     #[inline]
     pub fn probe(
         &self,

@@ -38,6 +38,6 @@ pub const UNSYNCED_BYTES_MAX: u64 = 64 << 20;
 /// `offset`, rounded down to a multiple of `unit`.
 #[inline]
 pub fn floor(offset: u64, unit: u64) -> u64 {
-    // A division would be a twentieth of a read on older processors.
+    // Reads do this for every record, and older processors divide slowly.
     if unit.is_power_of_two() { offset & !(unit - 1) } else { offset - offset % unit }
 }

@@ -163,17 +163,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_crc_property_reads_as_its_digits_backwards() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for number in (0..1000).map(|_| random.u64(..10_000_000_000)).chain([0, 9_999_999_999]) {
-            let mut property = BLANK_CRC;
-            property[CRC_DIGITS].copy_from_slice(format!("{number:010}").as_bytes());
-            property[CRC_DIGITS].reverse();
-            assert_eq!(crc_in(&property), Some(number));
-        }
-    }
-
-    #[test]
     fn parsing_follows_java() {
         let stored = b"a\x011\x02\x02junk\x02\x01x\x02b\x01\x02a\x012\x013\x02KEYS\x01 k1  k2";
         assert_eq!(get(stored, "a"), Some(&b"2\x013"[..]));
@@ -204,6 +193,14 @@ mod tests {
             put_crc(&mut property, crc);
             assert_eq!(property, format!("__CRC32#\x01{digits}\x02").as_bytes());
             assert_eq!(crc_in(&property), Some(crc.into()));
+        }
+        // Damage can spell a number that no CRC has.
+        let mut random = fastrand::Rng::with_seed(1);
+        for number in (0..1000).map(|_| random.u64(..10_000_000_000)).chain([0, 9_999_999_999]) {
+            let mut property = BLANK_CRC;
+            property[CRC_DIGITS].copy_from_slice(format!("{number:010}").as_bytes());
+            property[CRC_DIGITS].reverse();
+            assert_eq!(crc_in(&property), Some(number));
         }
     }
 }
