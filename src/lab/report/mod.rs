@@ -5,7 +5,7 @@ mod plot;
 pub mod sheet;
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use self::charts::bins;
 use super::group::{self, Group};
@@ -44,7 +44,7 @@ pub fn page(outcomes: &[Outcome]) -> Result<String> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "ringstore report" }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("style.css"))) }
             }
             body {
                 header {
@@ -81,7 +81,7 @@ fn ceiling(run: &Outcome) -> String {
 fn table<'a>(
     heads: impl IntoIterator<Item = &'a str>,
     rows: impl IntoIterator<Item = Vec<String>>,
-) -> Markup {
+) -> Html {
     html! {
         div.table { table {
             thead { tr { @for head in heads { th { (head) } } } }
@@ -90,7 +90,7 @@ fn table<'a>(
     }
 }
 
-fn summary(members: &[&Group<'_>], groups: &[Group<'_>]) -> Markup {
+fn summary(members: &[&Group<'_>], groups: &[Group<'_>]) -> Html {
     let warnings = members.iter().flat_map(|group| {
         group.runs.iter().flat_map(|run| &run.warnings).map(|warning| (warning, &group.name[..]))
     });
@@ -112,7 +112,7 @@ fn summary(members: &[&Group<'_>], groups: &[Group<'_>]) -> Markup {
     }
 }
 
-fn details(members: &[&Group<'_>]) -> Markup {
+fn details(members: &[&Group<'_>]) -> Html {
     let columns =
         DETAILS.iter().filter(|it| members.iter().any(|group| it.1(group.first()).is_some()));
     let row = |group: &&Group<'_>| {
@@ -126,7 +126,7 @@ fn details(members: &[&Group<'_>]) -> Markup {
     table(heads, members.iter().map(row))
 }
 
-fn differences(groups: &[Group<'_>]) -> Markup {
+fn differences(groups: &[Group<'_>]) -> Html {
     let names = group::differences(groups.iter());
     let row = |group: &Group<'_>| {
         let value = |name: &&str| group.facts.get(*name).map_or("default", String::as_str).into();
@@ -140,7 +140,7 @@ fn differences(groups: &[Group<'_>]) -> Markup {
     }
 }
 
-fn origin(group: &Group<'_>) -> Markup {
+fn origin(group: &Group<'_>) -> Html {
     let run = group.first();
     html! {
         details {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use maud::{Markup, PreEscaped, html};
+use maud::{Html, html};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
@@ -118,7 +118,7 @@ impl ValueFormatter<f64> for Axis {
 impl Plot {
     /// The chart with its title and legend, or nothing if it has no points. Lines beyond the number
     /// of colours could not be told apart, and are left out.
-    pub fn figure(&self) -> Result<Markup> {
+    pub fn figure(&self) -> Result<Html> {
         let shown = &self.lines[..self.lines.len().min(COLOURS.len())];
         if shown.iter().all(|line| line.points.is_empty()) {
             return Ok(html! {});
@@ -126,7 +126,7 @@ impl Plot {
         Ok(html! {
             figure {
                 figcaption { (self.title) }
-                (PreEscaped(self.svg(shown)?))
+                (Html::from_already_escaped(self.svg(shown)?))
                 ul.legend {
                     @for (line, colour) in shown.iter().zip(COLOURS) {
                         li { i style=(format!("background:#{colour:06x}")) {} (line.name) }
