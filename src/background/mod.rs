@@ -6,6 +6,7 @@
 mod checkpoint;
 mod config;
 mod dispatch;
+mod freeing;
 mod gate;
 mod heal;
 mod keeper;

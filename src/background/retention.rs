@@ -9,12 +9,10 @@ use crate::commit_log::Mark;
 use crate::error::{Error, Result};
 use crate::format::names::QueueKey;
 use crate::format::queue_entry::SCHEDULE_TOPIC;
-use crate::io::{Access, Handle};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Freeing space keeps the file system busy, so one step frees about this much and then pauses.
 const STEP_BYTES: u64 = 256 << 20;
-const SLICE_BYTES: u64 = 2 << 20;
 const STEP_SEGMENTS_MAX: u64 = 64;
 const STEP_PAUSE: Duration = Duration::from_millis(10);
 
@@ -152,11 +150,10 @@ impl Writer {
         for segment in segments.pieces(from..until.max(segments.start())) {
             segments.expire_before(segment.end);
             checkpointer.unremoved = Some(segment.start);
-            let held = (segments.bytes > SLICE_BYTES)
-                .then(|| self.shelf.files.open(segments.path(segment.start), Access::Write).ok());
+            let held = self.hold_space(segment.start);
             segments.remove(segment.start)?;
             checkpointer.unremoved = None;
-            held.flatten().into_iter().for_each(|removed| self.free_gently(&removed));
+            held.into_iter().for_each(|removed| self.free_gently(&removed, checkpointer));
             self.alarms.keeper.wake_by_ref();
         }
         if checkpointer.swept_to < segments.start() {
@@ -164,22 +161,6 @@ impl Writer {
             checkpointer.swept_to = segments.start();
         }
         Ok(())
-    }
-
-    /// Gives a removed segment's space back a slice at a time. Freed at once, as closing it does, it
-    /// keeps a device that discards busy for tens of milliseconds, and commits wait behind that.
-    fn free_gently(&self, removed: &Handle) {
-        let (bytes, durable_before) = (self.shelf.segments.bytes, self.log.mark(Mark::Durable));
-        for freed in (0..bytes).step_by(SLICE_BYTES as usize) {
-            let started = self.now();
-            if removed.punch(freed..bytes.min(freed + SLICE_BYTES)).is_err() {
-                return;
-            }
-            // Commits, if any, get as much time again, unless they fill the disk faster than this frees it.
-            if (1..=freed).contains(&(self.log.mark(Mark::Durable) - durable_before)) {
-                std::thread::sleep(self.now() - started);
-            }
-        }
     }
 
     /// Removes the queue and index files that point only before the log's start. The last of each

@@ -143,7 +143,7 @@ impl Writer {
     }
 
     /// Whether to write a checkpoint without waiting for its time.
-    fn is_pressing(&self, derived: &Derived) -> bool {
+    pub(super) fn is_pressing(&self, derived: &Derived) -> bool {
         let lag = derived.dispatched().saturating_sub(derived.queues_until);
         let lag_max = self.segments_ahead_max() / 2 * self.shelf.segments.bytes;
         let is_rested =

@@ -243,6 +243,10 @@ impl File for LinuxFile {
         self.fallocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range)
     }
 
+    fn is_nameless(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+    }
+
     fn will_need(&self, range: Range<u64>) {
         // The kernel cuts each request down to the device's read-ahead, which is this by default.
         const STEP_BYTES: u64 = 128 << 10;

@@ -147,6 +147,10 @@ pub trait File: Send + Sync {
     fn allocate(&self, len: u64) -> io::Result<()>;
     /// Makes a range read as zeros, and gives up its space.
     fn punch(&self, range: Range<u64>) -> io::Result<()>;
+    /// Whether the file is known to have no name left, in any directory.
+    fn is_nameless(&self) -> bool {
+        true
+    }
     /// Starts reading a range into the page cache.
     fn will_need(&self, _range: Range<u64>) {}
     /// Reads the huge page at `at` into the page cache, and says whether all of it is there now. Small

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::content::SECTOR_BYTES;
 use super::history::{DECADE_MS, HOUR_MS};
-use super::life::{GROUPS, Life};
+use super::life::{GROUPS, Life, Waiter};
 use super::machine::{Fault, with_interlude};
 use super::model::Sent;
 use super::queries::{QUEUES, Query, WORDS};
@@ -312,4 +312,27 @@ fn a_follower_sees_the_tail_file_whenever_retention_takes_the_segment_before_it(
             return assert!(calls_before > 10);
         }
     }
+}
+
+#[test]
+fn a_checkpoint_that_puts_would_wait_for_does_not_wait_for_a_segment_to_be_freed() {
+    const SEGMENT_BYTES: u64 = 3 << 20;
+    let settings =
+        small().segment_bytes(SEGMENT_BYTES).queue_file_bytes(40_000).index_entries(2000);
+    let (_world, life) = start(1, settings, 0);
+    while life.mark(Mark::Visible) <= SEGMENT_BYTES {
+        life.put(message(100_000));
+        life.await_calls();
+    }
+    life.idle(3 * SECOND);
+
+    // With the checkpointer kept out, the entries fill over half of their memory.
+    life.waiter.set(Waiter::Writer);
+    while life.writer.shelf.derived.lock().unfiled_bytes() <= life.settings.entry_bytes_max() / 2 {
+        store(&life, 1);
+        life.writer.dispatch_step();
+    }
+    life.waiter.set(Waiter::Nobody);
+    assert_eq!(life.writer.delete_before(SEGMENT_BYTES).unwrap(), SEGMENT_BYTES);
+    assert_eq!(life.writer.shelf.derived.lock().unfiled_bytes(), 0);
 }

@@ -85,6 +85,22 @@ fn the_size_rule_keeps_the_newest_segments_and_their_queue_and_index_files() {
 }
 
 #[test]
+fn a_hard_link_to_an_expired_segment_keeps_its_bytes() {
+    const LARGE_SEGMENT_BYTES: u64 = 4 << 20;
+    let (dir, backup) = (scratch(), scratch());
+    let store = Store::open(&dir, small().segment_bytes(LARGE_SEGMENT_BYTES)).unwrap();
+    let message = Message::new("t", 0, vec![7; 16 << 10]);
+    while store.put(&message).unwrap().log_offset.0 < LARGE_SEGMENT_BYTES {}
+    let (segment, link) = (segment_path(dir.path(), 0), backup.path().join("segment"));
+    fs::hard_link(&segment, &link).unwrap();
+    let before = fs::read(&link).unwrap();
+
+    store.delete_before(LogOffset(LARGE_SEGMENT_BYTES)).unwrap();
+    assert!(!segment.exists());
+    assert!(fs::read(&link).unwrap() == before, "the backup has changed");
+}
+
+#[test]
 fn a_writer_that_closes_at_once_still_applies_its_rules() {
     let dir = scratch();
     let settings = small().segment_bytes(4096);
