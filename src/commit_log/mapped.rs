@@ -10,15 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Segments;
-use super::stretches::SCAN_RECORDS_MIN;
+use super::stretches::{SCAN_RECORDS_MIN, TAIL_MARGIN_BYTES};
 use crate::format::record::{PREFIX_BYTES, Prefix};
 use crate::io::MappedFile;
 use crate::read_ahead::{Loader, Probes, STRETCH_BYTES};
 use crate::sync::Mutex;
 
-/// A huge page that look-ups load, and what the kernel reads ahead of it, must not reach into blocks
-/// that are still being written.
-const TAIL_MARGIN_BYTES: u64 = 16 << 20;
 /// Mapping a page costs little, but not so little that records further apart than this gain by it.
 const SPACING_BYTES_MAX: u64 = 40 << 10;
 /// Pages are mapped and let go in stretches, of which only a few stay resident.

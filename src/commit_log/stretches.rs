@@ -23,6 +23,9 @@ const AHEAD_MAX: u64 = 6;
 const WINDOWS_MAX: u64 = 256;
 /// Fewer small records than this are a look-up, not a scan.
 pub const SCAN_RECORDS_MIN: usize = 8;
+/// A later read of a huge page can start the kernel's read-ahead, which must not reach blocks that
+/// are still being written. So huge pages keep this far from those.
+pub const TAIL_MARGIN_BYTES: u64 = 16 << 20;
 
 /// How to load the stretches of one fetch.
 #[derive(Clone, Copy)]
@@ -151,7 +154,8 @@ impl Stretches {
         if plan.may_go_direct && cached_share < 0.5 && !is_wanted_again && end <= plan.settled_end {
             return Some(self.windows.load(number, plan.now, |spare| self.read(number, spare)));
         } else if cached_share < 1.0 {
-            self.loader.cache(&file, settled);
+            let may_be_huge = end + TAIL_MARGIN_BYTES <= plan.settled_end;
+            self.loader.cache(&file, settled, may_be_huge);
         }
         self.demand.lock().of(number).note_cached(plan.now);
         None

@@ -55,9 +55,12 @@ impl Loader {
 
     /// Brings `range`, which lies within one aligned stretch, into the page cache. Says whether it came
     /// as a huge page.
-    pub fn cache(&self, file: &Handle, range: Range<u64>) -> bool {
+    pub fn cache(&self, file: &Handle, range: Range<u64>, may_be_huge: bool) -> bool {
         if self.piece_bytes().is_some() {
             let _ = self.read(file, &mut vec![0; (range.end - range.start) as usize], range.start);
+            return false;
+        } else if !may_be_huge {
+            file.file.will_need(range);
             return false;
         }
         self.cache_at_once(file, range, 0.25)
@@ -71,7 +74,7 @@ impl Loader {
     }
 
     fn cache_at_once(&self, file: &Handle, range: Range<u64>, droppable: f64) -> bool {
-        // A huge page is the fastest to read and to map, but cannot stop short of the log's tail.
+        // A huge page is the fastest to read and to map.
         let is_huge = range.end - range.start == STRETCH_BYTES
             && self.timed(|| file.file.load_huge_page(range.start, droppable));
         if !is_huge {

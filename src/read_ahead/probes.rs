@@ -102,7 +102,7 @@ impl Probes {
             let is_cached = || file.file.cached_share(range.clone()) == 1.0;
             // Commits would wait for so large a read.
             if !is_cached() && loader.piece_bytes().is_none() {
-                stretch.is_huge = loader.cache(&file, range.clone());
+                stretch.is_huge = loader.cache(&file, range.clone(), true);
             }
             stretch.refused_until = now + TRUSTED_FOR;
             if !loader.may_map || !is_cached() {
