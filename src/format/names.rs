@@ -82,7 +82,8 @@ pub fn check_group(group: &str) -> Result<()> {
 pub fn is_safe_topic(topic: &[u8]) -> bool {
     (1..=255).contains(&topic.len())
         && !matches!(topic, b"." | b"..")
-        && topic.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'/')
+        // With no early exit, many bytes are checked at once.
+        && topic.iter().fold(true, |so_far, &byte| so_far & byte.is_ascii_graphic() & (byte != b'/'))
 }
 
 /// Names one queue in a map.
