@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::dispatch::Cut;
+use super::freeing::Race;
 use super::shortage::Shortage;
 use super::{Shelf, heal};
 use crate::error::{Error, Result};
@@ -29,6 +30,7 @@ pub struct Checkpointer {
     pub(super) swept_to: u64,
     /// An expired segment whose file may still be there.
     pub(super) unremoved: Option<u64>,
+    pub(super) race: Option<Race>,
     /// The store is closed, and its files belong to the next writer.
     pub(super) retired: bool,
 }

@@ -28,12 +28,13 @@ impl Writer {
         }
         let step = (STEP_BYTES / segments.bytes).clamp(1, STEP_SEGMENTS_MAX) * segments.bytes;
         let until = until.min(self.deletable_end());
+        let is_due = until > segments.start();
+        checkpointer.race.take_if(|_| !is_due);
         self.expire(checkpointer, until.min(segments.start() + step))?;
         if until > segments.start() {
             checkpointer.retention_at = now;
-            return Ok(STEP_PAUSE);
         }
-        Ok(TICK)
+        Ok(if is_due { STEP_PAUSE } else { TICK })
     }
 
     /// All that retention has left to do. A short-lived writer might otherwise never delete.
@@ -153,7 +154,7 @@ impl Writer {
             let held = self.hold_space(segment.start);
             segments.remove(segment.start)?;
             checkpointer.unremoved = None;
-            held.into_iter().for_each(|removed| self.free_gently(&removed, checkpointer));
+            held.map_or(Ok(()), |removed| self.free_gently(removed, checkpointer))?;
             self.alarms.keeper.wake_by_ref();
         }
         if checkpointer.swept_to < segments.start() {

@@ -196,6 +196,10 @@ impl Writer {
     }
 
     pub fn checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<bool> {
+        // After one that failed partway, another could undo index entries that the table counts.
+        if let Some(failure) = self.log.failure() {
+            return Err(Error::Failed(failure));
+        }
         let started = self.now();
         let written = checkpointer.run(&self.shelf, self.log.mark(Mark::Durable));
         // With many queues a checkpoint is slow. Unhurried ones take a small share of the time.

@@ -83,7 +83,7 @@ pub fn is_safe_topic(topic: &[u8]) -> bool {
     (1..=255).contains(&topic.len())
         && !matches!(topic, b"." | b"..")
         // With no early exit, many bytes are checked at once.
-        && topic.iter().fold(true, |so_far, &byte| so_far & byte.is_ascii_graphic() & (byte != b'/'))
+        && topic.iter().fold(true, |ok, &byte| ok & byte.is_ascii_graphic() & (byte != b'/'))
 }
 
 /// Names one queue in a map.
