@@ -154,7 +154,7 @@ impl Writer {
             let held = self.hold_space(segment.start);
             segments.remove(segment.start)?;
             checkpointer.unremoved = None;
-            held.map_or(Ok(()), |removed| self.free_gently(removed, checkpointer))?;
+            held.map_or(Ok(()), |removed| self.free_gently(removed, segment.start, checkpointer))?;
             self.alarms.keeper.wake_by_ref();
         }
         if checkpointer.swept_to < segments.start() {

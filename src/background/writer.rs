@@ -197,9 +197,7 @@ impl Writer {
 
     pub fn checkpoint(&self, checkpointer: &mut Checkpointer) -> Result<bool> {
         // After one that failed partway, another could undo index entries that the table counts.
-        if let Some(failure) = self.log.failure() {
-            return Err(Error::Failed(failure));
-        }
+        self.check_sound()?;
         let started = self.now();
         let written = checkpointer.run(&self.shelf, self.log.mark(Mark::Durable));
         // With many queues a checkpoint is slow. Unhurried ones take a small share of the time.
@@ -210,6 +208,11 @@ impl Writer {
         self.report(&self.shelf.derived.lock());
         self.alarms.keeper.wake_by_ref();
         written
+    }
+
+    /// Fails if the store has.
+    fn check_sound(&self) -> Result<()> {
+        self.log.failure().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
     }
 
     /// Judges a background job. A shortage is waited out; any other failure fails the store.
@@ -236,11 +239,10 @@ impl Writer {
     /// The checkpointer, for a caller outside the background, if the store may still change files.
     pub fn maintain(&self) -> Result<MutexGuard<'_, Checkpointer>> {
         let checkpointer = self.checkpointer.lock();
-        match self.log.failure() {
-            _ if checkpointer.retired => Err(Error::Closed),
-            Some(failure) => Err(Error::Failed(failure)),
-            None => Ok(checkpointer),
+        if checkpointer.retired {
+            return Err(Error::Closed);
         }
+        self.check_sound().map(|()| checkpointer)
     }
 
     /// Writes a checkpoint of all that is durable, unless a shortage prevents it.
@@ -248,7 +250,7 @@ impl Writer {
         let mut checkpointer = self.maintain()?;
         self.catch_up()?;
         self.judge(self.checkpoint(&mut checkpointer).map(drop));
-        self.log.failure().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
+        self.check_sound()
     }
 
     pub fn save_offsets(&self) -> Result<()> {
@@ -267,10 +269,7 @@ impl Writer {
     /// Leaves the directory as a clean stop does, and frees the lock. The log is flushed, and no
     /// reactor or background thread runs.
     pub fn finish(&self) -> Result<()> {
-        let finished = match self.log.failure() {
-            Some(failure) => Err(Error::Failed(failure)),
-            None => self.tidy(),
-        };
+        let finished = self.check_sound().and_then(|()| self.tidy());
         let saved = self.shelf.save_config();
         self.checkpointer.lock().retire();
         self.log.close_segments();

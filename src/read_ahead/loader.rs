@@ -59,24 +59,22 @@ impl Loader {
         if self.piece_bytes().is_some() {
             let _ = self.read(file, &mut vec![0; (range.end - range.start) as usize], range.start);
             return false;
-        } else if !may_be_huge {
-            file.file.will_need(range);
-            return false;
         }
-        self.cache_at_once(file, range, 0.25)
+        self.cache_at_once(file, range, may_be_huge.then_some(0.25))
     }
 
     /// Reads a stretch that is cached again, as a huge page, unless commits would wait for that.
     pub fn enlarge(&self, file: &Handle, range: Range<u64>) {
         if self.piece_bytes().is_none() {
-            self.cache_at_once(file, range, 1.0);
+            self.cache_at_once(file, range, Some(1.0));
         }
     }
 
-    fn cache_at_once(&self, file: &Handle, range: Range<u64>, droppable: f64) -> bool {
+    /// Tries for a huge page if it is given the share of small pages that may be dropped for one.
+    fn cache_at_once(&self, file: &Handle, range: Range<u64>, droppable: Option<f64>) -> bool {
         // A huge page is the fastest to read and to map.
-        let is_huge = range.end - range.start == STRETCH_BYTES
-            && self.timed(|| file.file.load_huge_page(range.start, droppable));
+        let load = |droppable| self.timed(|| file.file.load_huge_page(range.start, droppable));
+        let is_huge = range.end - range.start == STRETCH_BYTES && droppable.is_some_and(load);
         if !is_huge {
             file.file.will_need(range);
         }
