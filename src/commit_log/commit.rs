@@ -22,6 +22,8 @@ pub struct Limits {
     pub writes_max: usize,
     /// Every write is durable by itself, so there are no syncs.
     pub durable_writes: bool,
+    /// A write is, where it is the whole commit and overlapping it with the next gains little.
+    pub durable_lone_writes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +41,8 @@ struct Write {
     /// Where its data ends, which also names it.
     end: u64,
     padded: bool,
+    /// It needs no sync, and neither does anything before it once that is done.
+    durable: bool,
     done: bool,
 }
 
@@ -173,32 +177,44 @@ impl Commit {
         Some(Work::Padded { data: start..filled, end })
     }
 
-    /// Records that `work`, from [`Self::peek`] with the same `filled`, is now in flight.
-    pub fn begin(&mut self, work: &Work, filled: u64) {
+    /// Records that `work`, from [`Self::peek`] with the same `filled`, is now in flight. Says whether
+    /// it is a write that must be durable by itself. `is_awaited` means that the submitter starts
+    /// nothing else until it ends.
+    pub fn begin(&mut self, work: &Work, filled: u64, is_awaited: bool) -> bool {
         let (data_end, end, padded) = match *work {
-            Work::Sync(Range { end, .. }) => return self.syncing = Some(end),
+            Work::Sync(Range { end, .. }) => {
+                self.syncing = Some(end);
+                return false;
+            }
             Work::Blocks(Range { end, .. }) => (end, end, false),
             Work::Padded { ref data, end } => (data.end, end, true),
         };
+        // Such a write does nothing for the bytes before it, so those must be durable already.
+        let is_whole_commit = self.synced == self.submitted && data_end == filled;
+        let is_lone = is_whole_commit && (is_awaited || self.is_light(filled));
+        let durable = self.limits.durable_writes || self.limits.durable_lone_writes && is_lone;
         self.closing = data_end < filled && filled - data_end < self.limits.block_bytes;
         self.submitted = data_end;
         self.zeroed = self.zeroed.max(end);
-        self.writes.push_back(Write { end: data_end, padded, done: false });
+        self.writes.push_back(Write { end: data_end, padded, durable, done: false });
         if data_end == filled {
             let index = self.boundaries.partition_point(|&boundary| boundary < filled);
             self.boundaries.insert(index, filled);
         }
+        durable
     }
 
     /// Records that the write whose data ends at `end` succeeded.
     pub fn wrote(&mut self, end: u64) {
         let write = self.writes.iter_mut().find(|write| write.end == end);
         write.expect("a write completes once").done = true;
+        let mut durable_end = None;
         while let Some(write) = self.writes.pop_front_if(|write| write.done) {
             self.written = write.end;
+            durable_end = write.durable.then_some(write.end).or(durable_end);
         }
-        if self.limits.durable_writes && self.written > self.synced {
-            self.synced_to(self.written);
+        if let Some(end) = durable_end {
+            self.synced_to(end);
         }
     }
 
@@ -230,12 +246,13 @@ mod tests {
             plain_bytes: 0,
             writes_max: 8,
             durable_writes: false,
+            durable_lone_writes: true,
         };
         Commit::new(limits, 0)
     }
 
     fn next(commit: &mut Commit, filled: u64) -> Option<Work> {
-        commit.peek(filled, true).inspect(|work| commit.begin(work, filled))
+        commit.peek(filled, true).inspect(|work| _ = commit.begin(work, filled, false))
     }
 
     #[test]
@@ -250,6 +267,30 @@ mod tests {
         assert_eq!(next(&mut commit, 300), None, "one small write is enough for the next sync");
         commit.synced_to(100);
         assert_eq!(commit.durable(), 100);
+    }
+
+    #[test]
+    fn only_a_write_that_is_the_whole_commit_goes_without_a_sync() {
+        let mut commit = commit();
+        let mut write_awaited = |filled, end| {
+            let durable = commit.begin(&commit.peek(filled, true).unwrap(), filled, true);
+            commit.wrote(end);
+            (durable, commit.durable(), commit.peek(end, true))
+        };
+        assert_eq!(write_awaited(100, 100), (true, 100, None));
+        assert_eq!(write_awaited(MIB + 9, MIB), (false, 100, Some(Work::Sync(100..MIB))));
+
+        let rest = Work::Padded { data: MIB..MIB + 9, end: MIB + 4096 };
+        assert!(!commit.begin(&rest, MIB + 9, true), "it would leave the first part unsynced");
+    }
+
+    #[test]
+    fn a_write_that_nobody_stands_by_for_goes_without_a_sync_only_if_it_is_small() {
+        for (filled, expected) in [(8192, true), (8193, false)] {
+            let mut commit = commit();
+            commit.limits.plain_bytes = 8192;
+            assert_eq!(commit.begin(&commit.peek(filled, true).unwrap(), filled, false), expected);
+        }
     }
 
     #[test]

@@ -93,8 +93,7 @@ impl Log {
             self.restore_spare(state).unwrap_or_else(|error| state.fail(error, wakers));
         }
         let filled = state.tail.filled();
-        state.commit.begin(work, filled);
-        let durable = self.limits.durable_writes;
+        let durable = state.commit.begin(work, filled, path == BY_CALLER);
         let (start, tag, action) = match work {
             Work::Sync(range) => {
                 let full = self.settings.sync_method == SyncMethod::Fsync;

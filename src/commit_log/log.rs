@@ -1,8 +1,8 @@
 //! The state that producers, committers and the background core share, and the marks they wait on.
 //!
 //! One mutex guards it all, and nothing slow happens under it: all but the smallest records are
-//! encoded outside, and all are copied and written there. Whoever changes the state ends with [`Log::settle`], which publishes the marks
-//! and wakes exactly those who can now go on.
+//! encoded outside, and all are copied and written there. Whoever changes the state ends with
+//! [`Log::settle`], which publishes the marks and wakes exactly those who can now go on.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -153,6 +153,9 @@ impl Log {
             plain_bytes: if wants_ring { 0 } else { settings.plain_commit_bytes },
             writes_max: settings.writes_in_flight as usize,
             durable_writes: settings.sync_method == SyncMethod::Dsync,
+            durable_lone_writes: settings.sync_method == SyncMethod::Fdatasync
+                && segments.io.direct_block_bytes.is_some()
+                && segments.files.disk.heeds_durable_writes(&segments.dir()),
         };
         let marks = Marks { visible: end, durable: end };
         start.live_page.publish(marks);

@@ -119,6 +119,12 @@ impl Disk for LinuxDisk {
         (reported != Some(0)).then(|| block.max(reported.unwrap_or(0)))
     }
 
+    /// FUSE, for one, can leave the flag to a server that ignores it.
+    fn heeds_durable_writes(&self, dir: &Path) -> bool {
+        let kind = rustix::fs::statfs(dir).map(|file_system| file_system.f_type);
+        matches!(kind, Ok(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC))
+    }
+
     fn lock(&self, path: &Path) -> Result<Box<dyn WriterLock>> {
         Ok(Box::new(FileLock::take(path)?))
     }

@@ -110,6 +110,10 @@ pub trait Disk: Send + Sync {
     fn sync_file_system(&self, dir: &Path) -> io::Result<()>;
     /// The block size for direct I/O on files like this one, or `None` where there is none.
     fn direct_block_bytes(&self, path: &Path) -> Option<u64>;
+    /// Whether a write with `RWF_DSYNC` under `dir` is known to be as safe as `fdatasync`.
+    fn heeds_durable_writes(&self, _dir: &Path) -> bool {
+        true
+    }
 
     /// Takes the writer's lock on `path`, which it creates if need be.
     fn lock(&self, path: &Path) -> Result<Box<dyn WriterLock>>;

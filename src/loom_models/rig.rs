@@ -226,6 +226,11 @@ impl File for Device {
             return Err(io::Error::from_raw_os_error(libc::EIO));
         }
         books.written_bytes = books.written_bytes.max(at as usize + bytes.len());
+        if durable {
+            let Books { synced, written_bytes, .. } = &mut *books;
+            synced.resize(*written_bytes, 0);
+            synced[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
         self.file.write_at(bytes, at, durable)
     }
 

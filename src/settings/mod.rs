@@ -50,7 +50,8 @@ pub enum IoBackend {
 /// How a group of writes becomes durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncMethod {
-    /// One `fdatasync` after the group's writes.
+    /// One `fdatasync` after the group's writes. With direct I/O on ext4 or XFS, a commit that is one
+    /// write does both at once, with `RWF_DSYNC`, if it is small or a blocking put makes it.
     Fdatasync,
     /// One `fsync` after the group's writes.
     Fsync,
@@ -207,7 +208,9 @@ settings! {
     /// How the log is written. `auto` is `uring-direct`, or the nearest that this machine allows;
     /// a back end that is named never falls back.
     "ioBackend" io_backend(IoBackend): Option<IoBackend> = None, Optional("auto", BACKENDS);
-    /// How a group of writes becomes durable.
+    /// How a group of writes becomes durable. With direct I/O on ext4 or XFS, `fdatasync` goes with
+    /// the write, as under `dsync`, in a commit of one write that is within `plainCommitSize` or that
+    /// a blocking put makes.
     "syncMethod" sync_method(SyncMethod): SyncMethod = SyncMethod::Fdatasync, SYNC_METHODS;
     /// The most log writes that the device holds at once.
     "writesInFlight" writes_in_flight(u64): u64 = 8, Count(1..=256);

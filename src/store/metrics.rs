@@ -33,7 +33,7 @@ pub struct Metrics {
     pub commits: u64,
     /// Log writes by the store's reactor threads.
     pub reactor_writes: u64,
-    /// Log syncs by those threads.
+    /// Log syncs by those threads. A write that is [durable by itself](crate::SyncMethod) has none.
     pub reactor_syncs: u64,
     /// Log writes by blocking callers that found the log idle.
     pub caller_writes: u64,

@@ -69,7 +69,8 @@ fn without_io_uring_only_an_unnamed_back_end_falls_back() {
 
 #[test]
 fn a_reactor_syncs_small_commits_without_its_ring_unless_told_otherwise() {
-    let Some(scratch) = wrapped("strace -f -y --seccomp-bpf -o trace -e trace=fdatasync") else {
+    let Some(scratch) = wrapped("strace -f -y --seccomp-bpf -o trace -e trace=fdatasync,pwritev2")
+    else {
         return;
     };
     if round_trip(&scratch, "t", "").contains("running on") {

@@ -67,7 +67,7 @@ fn wait_elsewhere(puts: Vec<Put>) {
 #[test]
 fn a_loop_commits_its_own_puts_where_it_has_a_ring() {
     on_every_backend(|dir, settings| {
-        let store = Store::open(dir, settings.clone()).unwrap();
+        let store = Store::open(dir, settings.clone().plain_commit_bytes(0)).unwrap();
         put_from_a_loop(&store, "t", 200, 2);
         let (metrics, commits) = (store.metrics(), store.reactor().unwrap().commits());
         assert_eq!(commits, store.io_path().backend.name().starts_with("uring"));

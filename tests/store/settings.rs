@@ -154,11 +154,26 @@ fn sync_method_and_caller_commits_choose_how_and_where_the_log_is_synced() {
             let now = measure(&settings, pairs, put_one_by_one);
             [now.caller_writes, now.caller_syncs, now.reactor_writes, now.reactor_syncs]
         };
-        assert_eq!(count("callerCommits=false"), [0, 0, 10, 10]);
+        assert_eq!(count("callerCommits=false plainCommitSize=0"), [0, 0, 10, 10]);
         assert_eq!(count("callerCommits=false syncMethod=fsync"), [0, 0, 10, 10]);
         assert_eq!(count("callerCommits=false syncMethod=dsync"), [0, 0, 10, 0]);
         let [caller_writes, _, reactor_writes, _] = count("callerCommits=true");
         assert!(caller_writes > 0 && caller_writes + reactor_writes == 10);
+    });
+}
+
+#[test]
+fn a_small_commit_carries_its_own_sync_only_where_that_is_known_to_be_safe() {
+    on_every_backend(|dir, settings| {
+        let kind = rustix::fs::statfs(dir).unwrap().f_type;
+        let is_direct =
+            Store::open(dir, settings.clone()).unwrap().io_path().direct_block_bytes.is_some();
+        let is_safe = is_direct && [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC].contains(&kind);
+        for pairs in ["callerCommits=true", "callerCommits=false"] {
+            let now = measure(&settings, pairs, put_one_by_one);
+            assert_eq!(now.caller_writes + now.reactor_writes, 10);
+            assert_eq!(now.caller_syncs + now.reactor_syncs, if is_safe { 0 } else { 10 });
+        }
     });
 }
 
