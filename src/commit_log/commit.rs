@@ -22,7 +22,7 @@ pub struct Limits {
     pub writes_max: usize,
     /// Every write is durable by itself, so there are no syncs.
     pub durable_writes: bool,
-    /// A write is, where it is the whole commit and overlapping it with the next gains little.
+    /// A write that is the whole commit is durable by itself, if it is small or awaited.
     pub durable_lone_writes: bool,
 }
 

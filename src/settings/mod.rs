@@ -176,7 +176,8 @@ settings! {
     /// Deletes segments last written this long ago. A bare number is hours.
     "fileReservedTime" retention_age(Duration): Option<Duration> = None,
         Optional("off", Span::hours(0..=1_000_000));
-    /// Deletes the oldest segments while the log holds more than this.
+    /// Deletes the oldest segments while the log holds more than this. Under fast writes,
+    /// leave room for about eight segments more.
     "retentionBytes" retention_bytes(u64): Option<u64> = None, Optional("off", Size(1..=1 << 60));
     /// Deletes segments whose messages every group has consumed. A topic with no group keeps its own.
     "retentionConsumed" retention_consumed(bool): bool = false, SWITCH;
@@ -208,9 +209,8 @@ settings! {
     /// How the log is written. `auto` is `uring-direct`, or the nearest that this machine allows;
     /// a back end that is named never falls back.
     "ioBackend" io_backend(IoBackend): Option<IoBackend> = None, Optional("auto", BACKENDS);
-    /// How a group of writes becomes durable. With direct I/O on ext4 or XFS, `fdatasync` goes with
-    /// the write, as under `dsync`, in a commit of one write that is within `plainCommitSize` or that
-    /// a blocking put makes.
+    /// How a group of writes becomes durable. With direct I/O on ext4 or XFS, `fdatasync` makes a
+    /// small commit one `RWF_DSYNC` write: see `plainCommitSize`.
     "syncMethod" sync_method(SyncMethod): SyncMethod = SyncMethod::Fdatasync, SYNC_METHODS;
     /// The most log writes that the device holds at once.
     "writesInFlight" writes_in_flight(u64): u64 = 8, Count(1..=256);
@@ -226,7 +226,8 @@ settings! {
     "callerCommits" caller_commits(bool): bool = true, SWITCH;
     /// The store's reactor threads make commits up to this size with plain system calls, which saves
     /// each sync two thread hops in the kernel. Not under `ASYNC_FLUSH`, `sqPoll` or
-    /// `registeredBuffers`. Event loops, such as the broker's, always use their rings.
+    /// `registeredBuffers`. Event loops, such as the broker's, always use their rings. On either,
+    /// such a commit can carry its own sync, as can a blocking put's of any size.
     "plainCommitSize" plain_commit_bytes(u64): u64 = 128 * KIB, Size(0..=16 * MIB);
     /// Copies dense runs of the backlog, and what busy look-ups read, out of mapped files. Those pages
     /// are the page cache's, but count towards the process's resident set.

@@ -141,6 +141,7 @@ pub fn explain(outcome: &mut Outcome, ceiling: Option<Ceiling>) {
 fn limit(outcome: &Outcome) -> &'static str {
     let (stages, reads) = (outcome.stages, outcome.workload.reads());
     let has_read = outcome.kernel_bytes.process_read.is_some_and(|bytes| bytes > 0);
+    let is_disk_busy = stages.write + stages.sync >= 0.5;
     let candidates = [
         (outcome.errors > 0, "errors"),
         (outcome.pacing.is_some_and(|pacing| !pacing.fell_behind), "the offered rate"),
@@ -156,8 +157,9 @@ fn limit(outcome: &Outcome) -> &'static str {
         (outcome.options.contains_key("broker"), "the broker or the network"),
         (reads && has_read, "read latency"),
         (stages.stall >= 0.5 && stages.checkpoint >= SATURATED, "checkpoints"),
-        (stages.sync >= stages.write && stages.write + stages.sync >= 0.5, "log syncs"),
-        (stages.write + stages.sync >= 0.5, "log writes"),
+        (is_disk_busy && stages.sync >= stages.write, "log syncs"),
+        (is_disk_busy && 2 * outcome.log_syncs < outcome.commits, "synced log writes"),
+        (is_disk_busy, "log writes"),
     ];
     candidates.iter().find(|candidate| candidate.0).map_or("waiting for a core", |found| found.1)
 }
